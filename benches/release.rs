@@ -186,7 +186,7 @@ fn install_with_agent(archive: &[u8], make_profile: impl Fn(&Site) -> Value) -> 
         }
     });
 
-    hub.run("delete profile bench").ok();
+    hub.run("delete profile bench --yes").ok();
     hub.wait("profile/bench", "deleted");
     clean_up(site.cluster, &site.namespace);
     cost

@@ -19,12 +19,17 @@ use common::{Cost, measure, median};
 use support::CorpusCase;
 use tempfile::TempDir;
 
-const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
+/// A copy of the binary, as `cargo install` makes. The kernel caches the linker's own output in
+/// smaller pieces, which makes it slower to start.
+const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/towline");
 const RUNS: usize = 5;
 /// The table shows this many of the charts that cost Helm most.
 const CHARTS_IN_TABLE: usize = 5;
 
 fn main() {
+    fs::copy(env!("CARGO_BIN_EXE_towline"), TOWLINE).unwrap();
+    disable_huge_pages();
+
     println!("ten times the size costs:");
     print_scaling(
         "templates",
@@ -42,6 +47,15 @@ fn main() {
         print_mean_ratio(list, &results);
         print_costliest_charts(&results);
     }
+}
+
+/// Turns off transparent huge pages for every child, since not every machine has them.
+fn disable_huge_pages() {
+    let disable: libc::c_ulong = 1;
+    let unused: libc::c_ulong = 0;
+    // SAFETY: this option takes only numbers.
+    let result = unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, disable, unused, unused, unused) };
+    assert_eq!(result, 0);
 }
 
 /// Prepares `PROGRAM template` for a chart.
