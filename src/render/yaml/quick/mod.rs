@@ -2,7 +2,8 @@
 //!
 //! It reports no errors. At anything outside its subset, such as an anchor, a tag, a tab between
 //! tokens or any mistake, it gives up by returning `None`, and libyaml then reads the text from the
-//! start. A property test holds the two readers to the same result.
+//! start. A property test holds the two readers to the same result. `docs/benchmarks.md` gives the
+//! time that this reader saves.
 //!
 //! This file reads documents, lists and maps. `cursor` moves through the text, and `scalars` and
 //! `block_scalars` read the values.
