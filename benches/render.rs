@@ -19,8 +19,8 @@ use common::{Cost, measure, median};
 use support::CorpusCase;
 use tempfile::TempDir;
 
-/// A copy of the binary, as `cargo install` makes. The kernel caches the linker's own output in
-/// smaller pieces, which makes it slower to start.
+/// The path of a copy of the binary. Users run the copy that `cargo install` makes, and a copy
+/// starts measurably sooner than the file that the linker has just written.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/towline");
 const RUNS: usize = 5;
 /// The table shows this many of the charts that cost Helm most.

@@ -8,8 +8,8 @@ use super::Outcome;
 /// How long any wait may take. Only a test that is about to fail waits this long.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
-/// Most observations start a process, which takes time from the programs that are waited for. The
-/// pause between two of them therefore doubles, from the first of these to the second.
+/// The pause between polls starts at this, and doubles up to [`LONGEST_POLL_INTERVAL`]. Most polls
+/// start a process, which takes CPU time from the programs under test.
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(800);
 
