@@ -1,4 +1,7 @@
 //! Runs etcd, kube-apiserver and kube-controller-manager, which must be on `PATH`.
+//!
+//! If `TOWLINE_CONTROL_PLANE` names a folder, the programs that are in it are taken from there. That
+//! is how the tests run on other versions of Kubernetes.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -39,6 +42,22 @@ fn free_ports() -> [u16; 3] {
             return ports;
         }
     }
+}
+
+/// Returns the path of `program` in `TOWLINE_CONTROL_PLANE`, or just its name for a search of `PATH`.
+fn locate(program: &str) -> anyhow::Result<PathBuf> {
+    let Some(folder) = std::env::var_os("TOWLINE_CONTROL_PLANE") else {
+        return Ok(program.into());
+    };
+    let folder = std::path::absolute(folder)?;
+    // A mistyped folder must not let the tests pass on the usual version.
+    ensure!(
+        folder.join("kube-apiserver").exists(),
+        "TOWLINE_CONTROL_PLANE is {}, which has no kube-apiserver",
+        folder.display()
+    );
+    let path = folder.join(program);
+    Ok(if path.exists() { path } else { program.into() })
 }
 
 impl ControlPlane {
@@ -164,7 +183,7 @@ impl ControlPlane {
     /// Starts a process that dies with this one. `arguments` is split at white space.
     fn spawn(&mut self, program: &'static str, arguments: &str) -> anyhow::Result<()> {
         let log = File::create(self.folder.join(format!("{program}.log")))?;
-        let mut command = Command::new(program);
+        let mut command = Command::new(locate(program)?);
         command
             .args(arguments.split_whitespace())
             .current_dir(&self.folder)
