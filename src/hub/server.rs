@@ -1,14 +1,14 @@
 //! Starts a hub, and runs it until it is asked to stop or cannot go on.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream};
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::{TcpListener, UdpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use towline_link::net::{self, HubUrl};
@@ -154,13 +154,9 @@ async fn url_for_replicas(
 ) -> anyhow::Result<HubUrl> {
     if let Some(DatabaseLocation::Postgres(server)) = &settings.database
         && address.ip().is_unspecified()
+        && let Some(own) = own_address_towards(server.get_host(), server.get_port(), address).await
     {
-        // Connecting a UDP socket picks the route, and sends nothing.
-        let socket = UdpSocket::bind((address.ip(), 0)).await?;
-        let route = socket.connect((server.get_host(), server.get_port())).await;
-        if route.is_ok() {
-            address.set_ip(socket.local_addr()?.ip().to_canonical());
-        }
+        address.set_ip(own);
     }
 
     match &settings.peer_address {
@@ -169,14 +165,30 @@ async fn url_for_replicas(
     }
 }
 
+/// Returns this machine's address on the route to a server, in a family that `listening` serves.
+async fn own_address_towards(host: &str, port: u16, listening: SocketAddr) -> Option<IpAddr> {
+    let servers = lookup_host((host.trim_matches(['[', ']']), port)).await;
+    for server in servers.ok()? {
+        let unspecified: IpAddr = match server {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) if listening.is_ipv6() => Ipv6Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => continue,
+        };
+        // Connecting a UDP socket picks the route, and sends nothing.
+        if let Ok(socket) = UdpSocket::bind((unspecified, 0)).await
+            && socket.connect(server).await.is_ok()
+        {
+            return Some(socket.local_addr().ok()?.ip());
+        }
+    }
+    None
+}
+
 /// Returns the URL of `address`, with the loopback address in place of an unspecified one.
 fn local_url(mut address: SocketAddr) -> anyhow::Result<HubUrl> {
+    // A listener on `[::]` takes IPv4 too. A machine may lack `::1`, but not `127.0.0.1`.
     if address.ip().is_unspecified() {
-        let loopback = match address {
-            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
-        };
-        address.set_ip(loopback);
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     Ok(address.to_string().parse()?)
 }

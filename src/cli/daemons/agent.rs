@@ -9,7 +9,7 @@ use towline_link::net::{HubUrl, WebCa};
 use towline_model::{ClusterName, Invalid, Namespace, ReleaseKey, ReleaseName};
 
 use super::logs::LogArgs;
-use super::{run_daemon, with_default_host};
+use super::run_daemon;
 use crate::cli::input::HubAccessArgs;
 use crate::cli::input::duration::a_second_to_an_hour;
 use crate::cli::input::files::read_bundle_key;
@@ -137,7 +137,7 @@ fn settings(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<towline_agent::Ag
         kubeconfig: args.kubeconfig,
         scope,
         lease_interval: args.lease_interval,
-        metrics_listen: args.metrics_listen.map(with_default_host),
+        metrics_listen: args.metrics_listen,
         probe_socket: args.probe_socket,
         helm_binary: args.helm_binary,
         allow_tunnel: args.allow_tunnel,

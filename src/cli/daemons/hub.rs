@@ -9,7 +9,7 @@ use towline_link::net::HubUrl;
 
 use super::logs::LogArgs;
 use super::recovery::{self, ConfirmArgs};
-use super::{run_daemon, with_default_host};
+use super::run_daemon;
 use crate::cli::input::DatabaseArgs;
 use crate::cli::input::duration::{a_second_to_an_hour, at_least_a_second};
 use crate::cli::output::print;
@@ -37,12 +37,12 @@ pub struct HubArgs {
         value_parser = at_least_a_second
     )]
     retention: Duration,
-    /// The one TLS port, for agents and operators
+    /// The one TLS port, for agents and operators; :PORT is every address, IPv4 and IPv6
     #[arg(
         long,
         env = "TOWLINE_LISTEN",
         value_name = "ADDR",
-        default_value = "0.0.0.0:8443"
+        default_value = ":8443"
     )]
     listen: String,
     /// Also take connections as WebSockets over plain HTTP here, behind an ingress that ends TLS
@@ -173,13 +173,13 @@ async fn serve(args: HubArgs) -> anyhow::Result<()> {
     let settings = towline_hub::HubSettings {
         // clap requires this flag whenever there is no subcommand.
         data_dir: args.data_dir.context("--data-dir is required")?,
-        listen: with_default_host(args.listen),
+        listen: args.listen,
         advertise: args.advertise,
         peer_address: args.peer_address,
         database: args.database.location()?,
-        metrics_listen: args.metrics_listen.map(with_default_host),
+        metrics_listen: args.metrics_listen,
         retention: args.retention,
-        web_listen: args.web_listen.map(with_default_host),
+        web_listen: args.web_listen,
         enrolment_rate: args.enrolment_rate,
         max_applicants: args.max_waiting,
         mirrors: args.chart_mirror,

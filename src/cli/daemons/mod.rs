@@ -45,12 +45,3 @@ fn cancel_on_signal() -> std::io::Result<CancellationToken> {
     });
     Ok(shutdown)
 }
-
-/// Reads `:8443` as that port on every address, as Go programs do.
-fn with_default_host(listen: String) -> String {
-    if listen.starts_with(':') {
-        format!("0.0.0.0{listen}")
-    } else {
-        listen
-    }
-}

@@ -20,8 +20,9 @@ use tonic::transport::{Channel, Endpoint};
 use tower::{Service, ServiceExt};
 
 use super::client_tls::{HubCredentials, UntrustedHub};
+use super::proxy::{ProxyPolicy, proxy_with_policy};
 use super::transport::Transport;
-use super::url::{HubScheme, HubUrl, is_loopback, without_brackets};
+use super::url::{HubScheme, HubUrl, without_brackets};
 use super::web_ca::WebCa;
 use super::web_socket::{self, WebSocketError};
 
@@ -30,15 +31,6 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// HTTP/2's window for one stream. It bounds how much of a chart can queue ahead of a heartbeat on
 /// a slow link.
 const STREAM_WINDOW_BYTES: u32 = 128 << 10;
-
-/// When the proxy in `HTTPS_PROXY` is used. `NO_PROXY` exempts hosts in every case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ProxyPolicy {
-    Always,
-    /// A hub on a loopback address is dialled directly, as kubectl does it.
-    ExceptLoopback,
-    Never,
-}
 
 /// A failure to connect to the hub. Its message names the address, any proxy, and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -142,22 +134,19 @@ pub async fn dial_on_thread(
 
 /// Finds the proxy for `url` in the environment. `None` means that the hub is dialled directly.
 fn choose_proxy(url: &HubUrl, proxies: ProxyPolicy) -> Option<Intercept> {
-    let may_use_proxy = match proxies {
-        ProxyPolicy::Always => true,
-        ProxyPolicy::ExceptLoopback => !is_loopback(url.host()),
-        ProxyPolicy::Never => false,
+    let proxy_for_scheme = |scheme| {
+        let destination = url.origin(scheme).to_string().parse().ok()?;
+        proxy_with_policy(&destination, proxies)
     };
-    if !may_use_proxy {
-        return None;
+    let mut proxy = proxy_for_scheme("https");
+    // A `ws://` URL is plain HTTP on the outside, so `HTTP_PROXY` may serve it too.
+    if proxy.is_none() && url.scheme() == HubScheme::WebSocket {
+        proxy = proxy_for_scheme("http");
     }
 
-    let matcher = Matcher::from_env();
-    let https_proxy = matcher.intercept(&url.origin("https"));
-    // A `ws://` URL is plain HTTP on the outside, so `HTTP_PROXY` may serve it too.
-    if https_proxy.is_none() && url.scheme() == HubScheme::WebSocket {
-        return matcher.intercept(&url.origin("http"));
-    }
-    https_proxy
+    // The matcher only takes the proxy's URL apart, into an address and a login.
+    let matcher = Matcher::builder().all(proxy?.as_str()).build();
+    matcher.intercept(&url.origin("https"))
 }
 
 /// Sets up every layer of the connection, from the outside in.

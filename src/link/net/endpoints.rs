@@ -14,6 +14,8 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
+use super::bind::bind;
+
 const MAX_CONNECTIONS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// How long a connection may take for its one request and the answer.
@@ -64,7 +66,7 @@ pub async fn serve_socket(name: &str, process: &dyn Observable) -> anyhow::Resul
 async fn bind_when_free(address: &str) -> io::Result<TcpListener> {
     let mut has_warned = false;
     loop {
-        match TcpListener::bind(address).await {
+        match bind(address).await {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
             result => return result,
         }

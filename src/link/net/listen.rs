@@ -15,12 +15,13 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::bind::bind;
 use super::transport::Transport;
 use super::web_socket;
 
 /// How long a caller has for its TLS handshake, and for its WebSocket upgrade.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How many handshakes may be under way, and how many more connections may wait in the kernel.
+/// How many handshakes may be under way.
 const MAX_HANDSHAKES: usize = 4_096;
 /// The pause after the listener has failed to accept a connection.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -28,18 +29,14 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// An endless stream of connections on which the hub's TLS has yet to start.
 pub type IncomingTransports = BoxStream<'static, Box<dyn Transport>>;
 
-/// Binds `address`, with room for a fleet that connects all at once. It also raises this process's
-/// limit on open files as far as the system allows.
+/// Binds `address`, which is `HOST:PORT`, or `:PORT` for every address of both families. It also
+/// raises this process's limit on open files as far as the system allows.
 pub async fn listen(address: &str) -> io::Result<TcpListener> {
     let mut open_files = getrlimit(Resource::Nofile);
     open_files.current = open_files.maximum;
     // If this fails, the hub still serves as many connections as the old limit allows.
     _ = setrlimit(Resource::Nofile, open_files);
-
-    let listener = TcpListener::bind(address).await?;
-    // Listening a second time replaces the default backlog.
-    rustix::net::listen(&listener, MAX_HANDSHAKES as i32)?;
-    Ok(listener)
+    bind(address).await
 }
 
 /// The TCP connections of `listener`.

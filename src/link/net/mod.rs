@@ -7,15 +7,19 @@
 //! - The hub gets transports from [`tcp_transports`] or [`web_socket_transports`], and passes them
 //!   to [`accept_tls`] with a [`server_config`].
 //!
-//! Three helpers stand apart. [`Retry`] spaces out attempts, [`pipe`] carries a tunnel's bytes in
-//! gRPC messages, and [`endpoints`] serves metrics and probes.
+//! Four helpers stand apart. [`Retry`] spaces out attempts, [`pipe`] carries a tunnel's bytes in
+//! gRPC messages, [`endpoints`] serves metrics and probes, and [`proxy_for`] chooses the proxy of
+//! any HTTP client.
 
+mod bind;
 mod client_tls;
 mod crypto;
 mod dial;
 pub mod endpoints;
 mod listen;
+mod no_proxy;
 pub mod pipe;
+mod proxy;
 mod retry;
 mod server_tls;
 mod transport;
@@ -25,8 +29,9 @@ mod web_socket;
 
 pub use client_tls::HubCredentials;
 pub use crypto::{TlsConfigError, install_crypto};
-pub use dial::{DialError, ProxyPolicy, dial, dial_on_thread};
+pub use dial::{DialError, dial, dial_on_thread};
 pub use listen::{IncomingTransports, accept_tls, listen, tcp_transports, web_socket_transports};
+pub use proxy::{ProxyPolicy, proxy_for, proxy_for_api_server};
 pub use retry::Retry;
 pub use server_tls::server_config;
 pub use transport::Transport;

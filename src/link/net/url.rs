@@ -62,7 +62,8 @@ impl HubUrl {
 /// A text is not an address of a hub.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "write the hub's address as https://HOST:PORT, or wss://HOST[:PORT][/PATH] for a WebSocket"
+    "write the hub's address as https://HOST:PORT, or wss://HOST[:PORT][/PATH] for a WebSocket, \
+     with an IPv6 address in brackets"
 )]
 pub struct InvalidHubUrl;
 
@@ -116,7 +117,7 @@ fn normalise(text: &str) -> Option<Uri> {
 /// Whether `host` is `localhost` or a loopback address. It looks no name up.
 pub fn is_loopback(host: &str) -> bool {
     let address = without_brackets(host).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
 /// Removes the brackets that an IPv6 address has in a URL.
@@ -138,6 +139,7 @@ mod tests {
                 "https://hub.example:443",
             ),
             ("IPv6", "[::1]:9", "https://[::1]:9"),
+            ("long IPv6", "wss://[FD00:0::1]/a", "wss://[fd00::1]:443/a"),
             ("a WebSocket", "ws://hub", "ws://hub:80"),
             ("a path", "wss://hub/towline/", "wss://hub:443/towline/"),
         ] {
@@ -153,6 +155,7 @@ mod tests {
             ("plain HTTP", "http://hub:1"),
             ("a query", "wss://hub?a"),
             ("a path without a WebSocket", "https://hub/path"),
+            ("IPv6 without brackets", "fd00::1:8443"),
             ("a login", "https://me@hub"),
             ("a port that is no number", "hub:port"),
         ] {

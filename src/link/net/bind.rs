@@ -1,0 +1,68 @@
+//! Opens the TCP port that a listen flag names.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use rustix::net::sockopt::set_ipv6_v6only;
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
+
+/// How many connections may wait in the kernel. There is room for a fleet that connects at once.
+const BACKLOG: u32 = 4_096;
+
+/// Listens on `HOST:PORT`, or with `:PORT` on every address of both IPv4 and IPv6. Of a name's
+/// addresses it takes the first that works.
+pub(super) async fn bind(address: &str) -> io::Result<TcpListener> {
+    let candidates = match address.strip_prefix(':').map(str::parse::<u16>) {
+        // The second is for a kernel that has no IPv6.
+        Some(Ok(port)) => vec![
+            (Ipv6Addr::UNSPECIFIED, port).into(),
+            (Ipv4Addr::UNSPECIFIED, port).into(),
+        ],
+        _ => lookup_host(address).await?.collect(),
+    };
+    bind_first(&candidates)
+}
+
+fn bind_first(candidates: &[SocketAddr]) -> io::Result<TcpListener> {
+    let mut last_error = io::Error::from(ErrorKind::AddrNotAvailable);
+    for candidate in candidates {
+        match bind_address(*candidate) {
+            // To go on would leave some callers with the program that has the port.
+            Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
+            Err(error) => last_error = error,
+            Ok(listener) => return Ok(listener),
+        }
+    }
+    Err(last_error)
+}
+
+fn bind_address(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        let socket = TcpSocket::new_v6()?;
+        // With this, `[::]` takes IPv4 too, whatever `net.ipv6.bindv6only` says.
+        set_ipv6_v6only(&socket, false)?;
+        socket
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_that_this_machine_lacks_is_passed_over_and_a_taken_port_is_not() {
+        let absent = "[2001:db8::1]:0".parse().unwrap();
+        let free = "127.0.0.1:0".parse().unwrap();
+        let listener = bind_first(&[absent, free]).unwrap();
+        let taken = listener.local_addr().unwrap();
+        assert_eq!(taken.ip(), free.ip());
+
+        let error = bind_first(&[taken, free]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::AddrInUse);
+    }
+}
