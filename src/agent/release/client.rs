@@ -294,6 +294,7 @@ impl<'a> ReleaseClient<'a> {
             deleter: self.deleter(),
             key: self.key,
             options: self.options,
+            is_plain_manifests: self.site.scope.is_plain_manifests(self.key),
             pending_crds: &self.pending_crds,
         }
     }

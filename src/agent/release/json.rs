@@ -1,6 +1,6 @@
 //! Helpers for reading and editing objects of any kind as untyped JSON.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Returns the items of an array, or none if `value` is anything else.
 pub fn items(value: &Value) -> &[Value] {
@@ -70,4 +70,21 @@ pub fn remove_at(object: &mut Value, pointer: &str) {
         }
         _ => {}
     }
+}
+
+/// Returns the JSON merge patch that turns `from` into `to`, or `None` if nothing changes.
+pub fn merge_patch(from: &Value, to: &Value) -> Option<Value> {
+    let (Value::Object(from_entries), Value::Object(to_entries)) = (from, to) else {
+        return (from != to).then(|| to.clone());
+    };
+    let mut patch = Map::new();
+    for key in from_entries.keys().chain(to_entries.keys()) {
+        if !patch.contains_key(key)
+            && from[key] != to[key]
+            && let Some(change) = merge_patch(&from[key], &to[key])
+        {
+            patch.insert(key.clone(), change);
+        }
+    }
+    (!patch.is_empty()).then(|| patch.into())
 }

@@ -164,14 +164,28 @@ impl StatusRow {
     /// progress.
     fn message(&self, findings: &Findings) -> String {
         let problems = self.problems(findings);
+        let unknown_fields = self.unknown_fields();
         let mut sentences: Vec<&str> = self.hold_message.iter().map(String::as_str).collect();
         if self.is_settled() && !problems.is_empty() {
             sentences.extend(problems.iter().map(String::as_str));
         } else if let Some(progress) = &self.progress {
             sentences.push(&progress.message);
         }
+        sentences.extend(unknown_fields.iter().map(String::as_str));
         sentences.retain(|sentence| !sentence.is_empty());
         one_line(&sentences.join("; "), MAX_STATUS_MESSAGE_BYTES)
+    }
+
+    /// Names the chart's fields that the last install or upgrade had to leave out.
+    fn unknown_fields(&self) -> Vec<String> {
+        let Some(masks) = self.masks.as_ref().filter(|_| self.is_settled()) else {
+            return Vec::new();
+        };
+        let objects = self.objects.iter().flatten();
+        objects
+            .filter_map(TrackedObject::describe_unknown_fields)
+            .map(|sentence| masks.apply(&sentence))
+            .collect()
     }
 
     fn problems(&self, findings: &Findings) -> Vec<String> {

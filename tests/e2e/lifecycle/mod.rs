@@ -15,6 +15,7 @@ mod drift;
 mod health;
 mod hooks;
 mod immutable;
+mod like_helm_3;
 mod masking;
 mod options;
 mod ordering;

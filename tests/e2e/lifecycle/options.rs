@@ -311,31 +311,11 @@ fn an_upgrade_follows_take_ownership_force_recreate_and_cleanup_on_fail() {
 }
 
 #[test]
-fn an_unknown_field_fails_unless_validation_is_off_and_a_removed_kind_always_fails() {
+fn a_kind_that_kubernetes_has_removed_fails_before_a_revision_is_made() {
     let (hub, site, _agent) = start_hub_and_agent();
 
-    // The Service has two fields that its schema lacks.
-    let service = json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": "web"},
-        "spec": {"typo": 1, "ports": [{"port": 80, "other": 2}]},
-    });
-    let profile = web_profile(&site, json!({"extra": [service.to_string()]}));
-    hub.apply(&with_options(profile.clone(), &json!({})));
-    assert_contains(
-        hub.await_state("web", "Failed"),
-        "field not declared in schema",
-    );
+    apply_and_wait(&hub, &web_profile(&site, json!({})));
 
-    // Without validation, the rest of the Service is applied.
-    apply_and_wait(
-        &hub,
-        &with_options(profile, &json!({"disableOpenAPIValidation": true})),
-    );
-    assert_eq!(site.get("services/web")["spec"]["ports"][0]["port"], 80);
-
-    // A kind that Kubernetes has removed fails the upgrade before a revision is made.
     let removed_kind = json!({
         "apiVersion": "policy/v1beta1",
         "kind": "PodSecurityPolicy",

@@ -6,9 +6,9 @@ use super::compare::{differing_paths, is_untouched};
 use crate::release::error::{Error, Result};
 use crate::release::helm::ChartObject;
 use crate::release::helm::marks::owning_release;
+use crate::release::kubernetes::ApiTarget;
 use crate::release::kubernetes::metadata::{annotation, is_being_deleted, resource_version};
-use crate::release::kubernetes::{ApiTarget, WriteMode};
-use crate::release::objects::{Applier, desired, overlay};
+use crate::release::objects::{Applier, ApplyOptions, ObjectWrite, Purpose};
 
 /// An object with this annotation, in the chart or in the cluster, is never checked.
 const IGNORE_ANNOTATION: &str = "projectsveltos.io/driftDetectionIgnore";
@@ -47,90 +47,95 @@ impl ObjectDrift {
     }
 }
 
+/// The result of comparing one object.
+#[derive(Default)]
+pub struct Comparison {
+    pub drift: Option<ObjectDrift>,
+    /// The chart's fields that the cluster does not know. This is `None` if it was not asked.
+    pub unknown_fields: Option<Vec<String>>,
+}
+
+impl From<ObjectDrift> for Comparison {
+    fn from(drift: ObjectDrift) -> Self {
+        Self {
+            drift: Some(drift),
+            unknown_fields: None,
+        }
+    }
+}
+
 /// Compares the live object with what applying `object` would make of it, by a dry run. `target` is
 /// `None` if the cluster does not serve its kind.
 pub async fn find_drift(
     applier: &Applier<'_>,
     object: &ChartObject,
     target: Option<&ApiTarget>,
-) -> Result<Option<ObjectDrift>> {
+) -> Result<Comparison> {
     if is_ignored(&object.to_json()) {
-        return Ok(None);
+        return Ok(Comparison::default());
     }
     let Some(target) = target else {
-        return Ok(Some(ObjectDrift::repairable("is gone, with its CRD")));
+        return Ok(ObjectDrift::repairable("is gone, with its CRD").into());
     };
 
+    let how = ApplyOptions {
+        previous: std::slice::from_ref(object),
+        purpose: Purpose::Compare,
+        ..ApplyOptions::default()
+    };
+    let write = applier.write_of(object, target, &how);
     let may_vanish = object.entry.is_expiring_job;
-    let mut paths = Vec::new();
+    let mut comparison = Comparison::default();
     for _ in 0..MAX_COMPARISONS {
         let live = match applier.cluster.profile_api.get(target).await? {
-            None if may_vanish => return Ok(None),
-            None => return Ok(Some(ObjectDrift::repairable("was deleted"))),
+            None if may_vanish => return Ok(Comparison::default()),
+            None => return Ok(ObjectDrift::repairable("was deleted").into()),
             Some(live) => live,
         };
         if is_ignored(&live) || (may_vanish && is_being_deleted(&live)) {
-            return Ok(None);
+            return Ok(Comparison::default());
         }
         if is_being_deleted(&live) {
-            return Ok(Some(ObjectDrift::unrepairable("is being deleted")));
+            return Ok(ObjectDrift::unrepairable("is being deleted").into());
         }
         if let Some(owner) = owning_release(&live)
             && owner != *applier.key
         {
             let description = format!("was taken over by the release {owner}");
-            return Ok(Some(ObjectDrift::unrepairable(description)));
+            return Ok(ObjectDrift::unrepairable(description).into());
         }
 
-        let wanted = wanted_json(applier, object, target, &live);
-        if is_untouched(&wanted, &live) {
-            return Ok(None);
+        if is_untouched(&write.wanted(Some(&live)), &live) {
+            return Ok(Comparison::default());
         }
-        let applied = match applier
-            .write(object, target, wanted, WriteMode::DryRun)
-            .await
-        {
+        let applied = match write.send(Some(&live)).await {
             Ok(applied) => applied,
-            Err(refusal) => {
-                let wanted = wanted_json(applier, object, target, &live);
-                return Ok(Some(drift_despite_refusal(&wanted, &live, refusal)));
-            }
+            Err(refusal) => return Ok(drift_despite_refusal(&write, &live, refusal).into()),
         };
-        paths = differing_paths(&applied, &live);
-        if paths.is_empty() {
-            return Ok(None);
-        }
+        let paths = differing_paths(&applied.answer, &live);
+        comparison = Comparison {
+            drift: (!paths.is_empty()).then(|| ObjectDrift::in_fields(&paths)),
+            unknown_fields: Some(applied.unknown_fields),
+        };
         // With another version, the object changed between the read and the dry run.
-        if resource_version(&applied) == resource_version(&live) {
+        if paths.is_empty() || resource_version(&applied.answer) == resource_version(&live) {
             break;
         }
     }
-    Ok(Some(ObjectDrift::in_fields(&paths)))
+    Ok(comparison)
 }
 
 fn is_ignored(object: &Value) -> bool {
     annotation(object, IGNORE_ANNOTATION).is_some()
 }
 
-fn wanted_json(
-    applier: &Applier<'_>,
-    object: &ChartObject,
-    target: &ApiTarget,
-    live: &Value,
-) -> Value {
-    let mut wanted = desired::as_rendered(object, target, applier.key);
-    let exclusions = &applier.options.drift_exclusions;
-    desired::preserve_others_changes(&mut wanted, live, Some(object), exclusions);
-    wanted
-}
-
 /// Says what can be said when the API server refuses the dry run. That is not certain, since only
 /// the API server knows which spellings mean the same.
-fn drift_despite_refusal(wanted: &Value, live: &Value, refusal: Error) -> ObjectDrift {
+fn drift_despite_refusal(write: &ObjectWrite<'_>, live: &Value, refusal: Error) -> ObjectDrift {
     if !refusal.immutable_fields().is_empty() {
         return ObjectDrift::in_fields(refusal.immutable_fields());
     }
-    let paths = differing_paths(&overlay(live, wanted, &[]), live);
+    let paths = differing_paths(&write.merged_with(live), live);
     let description = if paths.is_empty() {
         "could not be checked".to_owned()
     } else if refusal.invalid_fields().is_empty() {

@@ -8,14 +8,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 use towline_model::InstalledRevision;
 
-use super::check::{ObjectDrift, find_drift};
+use super::check::{Comparison, ObjectDrift, find_drift};
 use super::pacing::RepairPacing;
+use super::unknown_fields::UnknownFields;
 use crate::release::client::ReleaseClient;
 use crate::release::error::{Error, Result};
 use crate::release::helm::{ChartObject, History, Revision, RevisionStatus};
 use crate::release::kubernetes::{ApiTarget, SecretMetadata};
 use crate::release::monitor::{Fingerprint, KindWatch, LatestRevision, TrackedObject};
-use crate::release::objects::ApplyOptions;
+use crate::release::objects::{ApplyOptions, Purpose};
 use crate::release::state::{AppliedRevision, Ledger, record_decoding_permit};
 
 /// How often to look for a kind that is not served, since no watch can announce it.
@@ -35,6 +36,7 @@ pub struct DriftWatcher<'a> {
     checked_revision: LatestRevision,
     /// This is set while Helm's latest revision is not the applied one.
     history_change: Option<HistoryChange>,
+    unknown_fields: UnknownFields,
     pacing: RepairPacing,
     changes: watch::Receiver<()>,
 }
@@ -61,12 +63,21 @@ impl<'a> DriftWatcher<'a> {
     pub fn new(client: ReleaseClient<'a>, ledger: &Ledger, tracked: Vec<TrackedObject>) -> Self {
         client.reporter.add_stored_masks(ledger.masks.as_ref());
         let monitor = client.monitor();
+        let mut unknown_fields = UnknownFields::new(Instant::now());
+        let mut checked_fingerprints = Vec::new();
+        for (index, object) in tracked.iter().enumerate() {
+            let write = object.last_write.as_ref().filter(|write| !write.is_partial);
+            checked_fingerprints.push(write.map(|write| write.fingerprint));
+            if let Some(write) = write
+                && is_custom_resource(object)
+            {
+                unknown_fields.update(index, &write.unknown_fields);
+            }
+        }
         Self {
             applied: ledger.applied.clone(),
-            checked_fingerprints: tracked
-                .iter()
-                .map(|object| Some(object.last_write.as_ref()?.fingerprint))
-                .collect(),
+            checked_fingerprints,
+            unknown_fields,
             tracked,
             drift_messages: BTreeMap::new(),
             record_watch: monitor.watch_records(client.records.key()),
@@ -123,12 +134,16 @@ impl<'a> DriftWatcher<'a> {
             if self.has_anything_to_check() {
                 break;
             }
-            if self.tracked.iter().all(|object| object.target.is_some()) {
+            let lacks_kinds = self.tracked.iter().any(|object| object.target.is_none());
+            let times = [
+                lacks_kinds.then_some(look_for_kinds_at),
+                self.unknown_fields.next_check(),
+            ];
+            let Some(check_at) = times.into_iter().flatten().min() else {
                 _ = self.changes.changed().await;
-            } else if timeout_at(look_for_kinds_at, self.changes.changed())
-                .await
-                .is_err()
-            {
+                continue;
+            };
+            if timeout_at(check_at, self.changes.changed()).await.is_err() {
                 break;
             }
         }
@@ -185,6 +200,9 @@ impl<'a> DriftWatcher<'a> {
 
     async fn check_all(&mut self) -> Result<()> {
         self.track_newly_served_kinds().await?;
+        for index in self.unknown_fields.take_due(Instant::now()) {
+            self.checked_fingerprints[index] = None;
+        }
         let watched = self.watched_revision();
         let changed = self.changed_objects();
         if changed.is_empty() && self.is_history_as_applied(watched) {
@@ -308,9 +326,6 @@ impl<'a> DriftWatcher<'a> {
         }
 
         objects.retain(|object| wanted.contains(&object.reference()));
-        for object in &mut objects {
-            object.drops_unknown_fields = true;
-        }
         self.client
             .reporter
             .redactor()
@@ -322,15 +337,21 @@ impl<'a> DriftWatcher<'a> {
         let applier = self.client.applier();
         let target = applier.cluster.resolve(object.reference()).await?;
         // If it exists and is not served in the manifest's version, that version has been retired.
-        let drift = if target.is_none() && changed.fingerprint != Fingerprint::ABSENT {
-            Some(ObjectDrift::unrepairable(format!(
+        let comparison = if target.is_none() && changed.fingerprint != Fingerprint::ABSENT {
+            Comparison::from(ObjectDrift::unrepairable(format!(
                 "could not be checked, since the cluster no longer serves {}",
                 object.reference().api_version
             )))
         } else {
             find_drift(&applier, object, target.as_ref()).await?
         };
-        let Some(drift) = drift else {
+        let knows_more_fields = match &comparison.unknown_fields {
+            Some(paths) if is_custom_resource(&self.tracked[changed.index]) => {
+                self.unknown_fields.update(changed.index, paths)
+            }
+            _ => false,
+        };
+        let Some(drift) = comparison.drift else {
             self.drift_messages.remove(&changed.index);
             self.mark_checked(changed);
             return Ok(());
@@ -341,7 +362,9 @@ impl<'a> DriftWatcher<'a> {
             .reporter
             .mask_names(&format!("{name} {}", drift.description));
         let earlier_message = self.drift_messages.insert(changed.index, message.clone());
-        if applier.options.repair_drift && drift.is_repairable {
+        // Adding those fields finishes the upgrade, but must not undo an edit that is only reported.
+        let finishes_upgrade = knows_more_fields && earlier_message.is_none();
+        if (applier.options.repair_drift || finishes_upgrade) && drift.is_repairable {
             let Some(target) = target else {
                 return Err(Error::new(
                     format!("cannot restore {name}"),
@@ -373,6 +396,7 @@ impl<'a> DriftWatcher<'a> {
         let how = ApplyOptions {
             previous: std::slice::from_ref(object),
             may_recreate: applier.options.recreate,
+            purpose: Purpose::Repair,
             ..ApplyOptions::default()
         };
         let write = applier.apply(object, &target, &how).await?;
@@ -397,4 +421,11 @@ impl<'a> DriftWatcher<'a> {
     fn mark_checked(&mut self, changed: ChangedObject) {
         self.checked_fingerprints[changed.index] = Some(changed.fingerprint);
     }
+}
+
+fn is_custom_resource(object: &TrackedObject) -> bool {
+    object
+        .target
+        .as_ref()
+        .is_some_and(ApiTarget::is_custom_resource)
 }

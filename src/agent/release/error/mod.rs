@@ -128,6 +128,30 @@ impl Error {
         self.has_status(StatusCode::CONFLICT)
     }
 
+    /// Whether the API server answered that the object fails validation.
+    pub(crate) fn is_invalid(&self) -> bool {
+        self.has_status(StatusCode::UNPROCESSABLE_ENTITY)
+    }
+
+    /// Whether the API server refused a request for what it is, and not because of the moment. It
+    /// answers 500 to an apply that does not fit the schema.
+    pub(crate) fn is_lasting_refusal(&self) -> bool {
+        const PASSING: [StatusCode; 6] = [
+            StatusCode::UNAUTHORIZED,
+            StatusCode::CONFLICT,
+            StatusCode::TOO_MANY_REQUESTS,
+            StatusCode::BAD_GATEWAY,
+            StatusCode::SERVICE_UNAVAILABLE,
+            StatusCode::GATEWAY_TIMEOUT,
+        ];
+        self.api_refusal().is_some() && !PASSING.into_iter().any(|status| self.has_status(status))
+    }
+
+    /// Whether the result of a patch is not an object of its kind.
+    pub(crate) fn is_undecodable_patch(&self) -> bool {
+        self.invalid_fields() == ["patch"]
+    }
+
     /// Whether the attempt failed before it reached the release's own webhook configurations. If
     /// one of those is what blocked it, the same attempt will be blocked again.
     pub fn came_before_webhooks(&self) -> bool {

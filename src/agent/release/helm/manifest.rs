@@ -68,9 +68,6 @@ pub struct ChartObject {
     pub entry: InventoryEntry,
     /// Whether it gets the release's label and annotations. Hooks and the files of `crds/` do not.
     pub is_owned: bool,
-    /// Whether fields that the cluster does not know are dropped instead of refused. This is for an
-    /// object that was accepted once, perhaps by Helm 3, which drops such fields.
-    pub drops_unknown_fields: bool,
     /// What a CRD adds to `.Capabilities.APIVersions`, each as `group/version/Kind`.
     pub defined_apis: Vec<String>,
     /// The object is kept as text, which takes a small part of the memory that its tree would.
@@ -89,7 +86,6 @@ impl ChartObject {
         Ok(Self {
             entry: InventoryEntry::new(reference, json),
             is_owned: true,
-            drops_unknown_fields: false,
             defined_apis,
             json_text: json.to_string().into(),
         })
@@ -133,6 +129,11 @@ impl ChartObject {
     /// Returns its API version, kind, namespace and name.
     pub fn reference(&self) -> &ObjectRef {
         &self.entry.object
+    }
+
+    /// Whether both are rendered exactly alike.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        self.json_text == other.json_text
     }
 
     /// Parses the object anew at each call.

@@ -18,6 +18,8 @@ pub struct NextRevision {
     pub stray_objects: Vec<ChartObject>,
     /// The records of towline's own unfinished attempts, which this revision replaces.
     pub abandoned_records: Vec<SecretMetadata>,
+    /// The objects of the first of those attempts.
+    pub abandoned_objects: Vec<ChartObject>,
     /// All other records, oldest first.
     pub older_records: Vec<SecretMetadata>,
     /// Whether one of the abandoned records is a finished rollback to `base`. That left `base`
@@ -41,6 +43,15 @@ impl NextRevision {
     /// Whether an earlier attempt at this revision did not succeed.
     pub fn is_retry(&self) -> bool {
         !self.abandoned_records.is_empty()
+    }
+
+    /// Returns the objects of the last revision that failed after `base`, whoever made it.
+    pub fn attempted_objects(&self) -> &[ChartObject] {
+        if self.stray_objects.is_empty() {
+            &self.abandoned_objects
+        } else {
+            &self.stray_objects
+        }
     }
 
     /// Returns where this revision's record goes. `labels` are the profile's labels for records.

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{
     DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams,
-    Preconditions,
+    Preconditions, ValidationDirective,
 };
 use kube::core::request;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -65,6 +65,15 @@ pub enum WriteMode {
     DryRun,
     /// The object is replaced whole. It must hold the `resourceVersion` that it replaces.
     Replace,
+}
+
+/// How a merge patch of a chart's object is sent.
+#[derive(Clone, Copy)]
+pub struct PatchMode {
+    /// Whether nothing changes.
+    pub is_dry_run: bool,
+    /// Whether unknown fields are refused, and not dropped.
+    pub is_strict: bool,
 }
 
 /// A connection to the API server, with the rights of one user.
@@ -188,8 +197,28 @@ impl ApiServer {
         self.send("create", target, request).await
     }
 
-    /// Sends a JSON merge patch as Helm's field manager.
-    pub(crate) async fn merge(&self, target: &ApiTarget, patch: &Value) -> Result<()> {
+    /// Sends a JSON merge patch in place of an apply, and returns the whole object.
+    pub(crate) async fn patch(
+        &self,
+        target: &ApiTarget,
+        patch: &Value,
+        mode: PatchMode,
+    ) -> Result<Value> {
+        let params = PatchParams {
+            dry_run: mode.is_dry_run,
+            field_manager: Some(HELM_MANAGER.to_owned()),
+            field_validation: mode.is_strict.then_some(ValidationDirective::Strict),
+            ..PatchParams::default()
+        };
+        let verb = if mode.is_dry_run { "compare" } else { "apply" };
+        let request = target
+            .request()
+            .patch(&target.name, &params, &Patch::Merge(patch));
+        self.send(verb, target, request).await
+    }
+
+    /// Sends a JSON merge patch as Helm's field manager, and returns the object's metadata.
+    pub(crate) async fn merge(&self, target: &ApiTarget, patch: &Value) -> Result<Value> {
         self.merge_as(HELM_MANAGER, target, patch).await
     }
 
@@ -201,10 +230,11 @@ impl ApiServer {
         metadata: Value,
     ) -> Result<()> {
         self.merge_as(TOWLINE_MANAGER, target, &json!({"metadata": metadata}))
-            .await
+            .await?;
+        Ok(())
     }
 
-    async fn merge_as(&self, manager: &str, target: &ApiTarget, patch: &Value) -> Result<()> {
+    async fn merge_as(&self, manager: &str, target: &ApiTarget, patch: &Value) -> Result<Value> {
         let params = PatchParams {
             field_manager: Some(manager.to_owned()),
             ..PatchParams::default()
@@ -212,8 +242,7 @@ impl ApiServer {
         let request = target
             .request()
             .patch_metadata(&target.name, &params, &Patch::Merge(patch));
-        self.send("update", target, request).await?;
-        Ok(())
+        self.send("update", target, request).await
     }
 
     /// Deletes `live`, and never a later object of the same name. It may be gone already.
@@ -279,12 +308,37 @@ fn write_request(target: &ApiTarget, object: Value, mode: WriteMode) -> BuiltReq
     let name = &target.name;
     let apply = PatchParams::apply(HELM_MANAGER).force().validation_strict();
     match mode {
-        WriteMode::Apply => builder.patch_metadata(name, &apply, &Patch::Apply(object)),
-        WriteMode::DryRun => builder.patch(name, &apply.dry_run(), &Patch::Apply(object)),
+        WriteMode::Apply => builder
+            .patch_metadata(name, &apply, &Patch::Apply(object))
+            .map(escape_for_yaml),
+        WriteMode::DryRun => builder
+            .patch(name, &apply.dry_run(), &Patch::Apply(object))
+            .map(escape_for_yaml),
         WriteMode::Replace => {
             builder.replace(name, &post_as_helm(), object.to_string().into_bytes())
         }
     }
+}
+
+/// Escapes the characters that JSON allows in a string, and that YAML refuses or takes for line
+/// breaks. The API server reads the body of an apply as YAML.
+fn escape_for_yaml(request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+    let needs_escape = |character| matches!(character, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{2029}' | '\u{feff}' | '\u{fffe}'..='\u{ffff}');
+    request.map(|body| {
+        let text = String::from_utf8_lossy(&body);
+        if !text.contains(needs_escape) {
+            return body;
+        }
+        let mut escaped = String::new();
+        for character in text.chars() {
+            if needs_escape(character) {
+                escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
+            } else {
+                escaped.push(character);
+            }
+        }
+        escaped.into_bytes()
+    })
 }
 
 fn post_as_helm() -> PostParams {

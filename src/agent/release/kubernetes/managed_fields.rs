@@ -77,6 +77,18 @@ pub fn merge_helm_entries(live: &Value) -> Option<Vec<Value>> {
     Some(other_entries)
 }
 
+/// Returns `managedFields` in which our apply is Helm's only entry, or `None` if it is already.
+pub fn without_other_helm_entries(live: &Value) -> Option<Vec<Value>> {
+    let is_our_apply = |entry: &Value| is_helm(entry) && entry["operation"] == "Apply";
+    let all = entries(live);
+    let remaining: Vec<_> = all
+        .iter()
+        .filter(|entry| is_our_apply(entry) || !(is_helm(entry) || is_embedded_helm(entry)))
+        .cloned()
+        .collect();
+    (all.iter().any(is_our_apply) && remaining.len() < all.len()).then_some(remaining)
+}
+
 /// Adds the fields of `other` to `set`.
 fn add_to_set(set: &mut Value, other: &Value) {
     let (Some(set), Some(other)) = (set.as_object_mut(), other.as_object()) else {
@@ -93,6 +105,24 @@ fn add_to_set(set: &mut Value, other: &Value) {
             set.insert(key.clone(), children.clone());
         }
     }
+}
+
+/// Returns the set of fields of one `item`, given the set of its list.
+pub fn set_of_item<'a>(list_set: &'a Value, item: &Value) -> Option<&'a Value> {
+    let (_, item_set) = list_set
+        .as_object()?
+        .iter()
+        .find(|(key, _)| names_item(key, item))?;
+    Some(item_set)
+}
+
+/// Whether a key of a set, such as `k:{"name":"app"}`, names that item of a list.
+fn names_item(set_key: &str, item: &Value) -> bool {
+    let Some(json_keys) = set_key.strip_prefix("k:") else {
+        return false;
+    };
+    serde_json::from_str::<Map<String, Value>>(json_keys)
+        .is_ok_and(|keys| keys.iter().all(|(key, value)| item[key] == *value))
 }
 
 /// Returns JSON pointers to the fields that were last written through the `scale` subresource.

@@ -20,7 +20,7 @@ mod target;
 pub mod watch;
 
 pub use access::ClusterAccess;
-pub use client::{ApiServer, WriteMode, call_api};
+pub use client::{ApiServer, PatchMode, WriteMode, call_api};
 pub use discovery::Discovery;
 pub use events::{EventRecorder, EventType};
 pub use object_ref::{ObjectRef, is_safe_query};

@@ -74,6 +74,13 @@ impl ObjectRef {
             .map_or("", |(group, _)| group)
     }
 
+    /// Whether both name one object, perhaps in different versions of its API.
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.namespace == other.namespace
+            && self.has_kind(other.group(), &other.kind)
+    }
+
     fn has_kind(&self, group: &str, kind: &str) -> bool {
         self.group() == group && self.kind == kind
     }

@@ -1,5 +1,6 @@
 //! Tells from an object's metadata alone whether it has changed.
 
+use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
@@ -50,6 +51,10 @@ pub struct WriteResult {
     pub fingerprint: Fingerprint,
     pub resource_version: u64,
     pub written_at: Instant,
+    /// The paths of the chart's fields that were left out, since the cluster does not know them.
+    pub unknown_fields: Vec<String>,
+    /// Whether others' edits to the chart's fields were left in place.
+    pub is_partial: bool,
 }
 
 impl WriteResult {
@@ -60,8 +65,20 @@ impl WriteResult {
             fingerprint: Fingerprint::of(answer),
             resource_version: numeric_resource_version(answer),
             written_at: now,
+            unknown_fields: Vec::new(),
+            is_partial: false,
         }
     }
+}
+
+/// Says which `fields` a write has left out of an object.
+pub fn describe_unknown_fields(object: impl Display, fields: &[String]) -> String {
+    let fields: Vec<_> = fields
+        .iter()
+        .map(|path| path.trim_start_matches('.'))
+        .collect();
+    let fields = fields.join(", ");
+    format!("left out of {object}, since the cluster does not know it: {fields}")
 }
 
 /// Returns the `resourceVersion` as a number. Kubernetes' own are numbers that grow. Any other

@@ -18,7 +18,7 @@ mod table;
 mod tracked;
 mod watches;
 
-pub use fingerprint::{Fingerprint, WriteResult};
+pub use fingerprint::{Fingerprint, WriteResult, describe_unknown_fields};
 pub use kind_watch::KindWatch;
 pub use state::StateWatch;
 pub use table::LatestRevision;

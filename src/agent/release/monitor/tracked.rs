@@ -6,7 +6,7 @@ use std::sync::Arc;
 use towline_model::Health;
 use towline_model::health::HealthVerdict;
 
-use super::fingerprint::{Fingerprint, WriteResult};
+use super::fingerprint::{Fingerprint, WriteResult, describe_unknown_fields};
 use super::jobs::{self, LastSeenJob};
 use super::kind_watch::KindWatch;
 use super::table::{ObjectSummary, Observation};
@@ -43,6 +43,12 @@ impl TrackedObject {
     /// Whether it is a Job that the cluster deletes once it has ended.
     pub fn is_expiring_job(&self) -> bool {
         self.entry.is_expiring_job
+    }
+
+    /// Says which of the chart's fields our last write has left out, if any. Names are not masked.
+    pub fn describe_unknown_fields(&self) -> Option<String> {
+        let fields = &self.last_write.as_ref()?.unknown_fields;
+        (!fields.is_empty()).then(|| describe_unknown_fields(self, fields))
     }
 
     /// Returns how an expiring Job has ended, or `None` if it has not or is no such Job.

@@ -3,17 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::health::Condition;
 use towline_model::{
     DeletionPropagation, FORCE_RECREATE_ANNOTATION, RECREATE_ANNOTATION, ReleaseKey, ReleaseOptions,
 };
 
-use super::blanks::copy_filled_fields;
 use super::delete::Deleter;
-use super::desired;
-use super::overlay::overlay;
+use super::write::{ObjectWrite, Purpose, Written};
 use crate::release::attempt::{OperationDeadline, Reporter};
 use crate::release::concurrency::lock;
 use crate::release::error::{Error, Result};
@@ -21,17 +19,15 @@ use crate::release::helm::ChartObject;
 use crate::release::helm::marks::has_keep_policy;
 use crate::release::kubernetes::metadata::{annotation, is_being_deleted, resource_version};
 use crate::release::kubernetes::{ApiTarget, ClusterAccess, ObjectRef, WriteMode, managed_fields};
-use crate::release::monitor::WriteResult;
-
-/// How often a write is repeated without its unknown fields. The API server names only some of them
-/// at a time.
-const MAX_UNKNOWN_FIELD_ROUNDS: usize = 20;
+use crate::release::monitor::{WriteResult, describe_unknown_fields};
 
 /// What objects are applied onto, and what may be done to it.
 #[derive(Default)]
 pub struct ApplyOptions<'a> {
     /// The objects of the revision that is running.
     pub previous: &'a [ChartObject],
+    /// The objects of a failed revision since then, which may have been applied in part.
+    pub attempted: &'a [ChartObject],
     /// The objects that may exist, which spares reading the others. With `None`, any may.
     pub existing: Option<&'a BTreeSet<ObjectRef>>,
     /// Whether an earlier attempt at this revision did not succeed.
@@ -40,6 +36,7 @@ pub struct ApplyOptions<'a> {
     pub replaces: bool,
     /// Whether an object may be deleted and made anew in order to change an immutable field.
     pub may_recreate: bool,
+    pub purpose: Purpose,
 }
 
 /// Writes the objects of one release.
@@ -51,11 +48,13 @@ pub struct Applier<'a> {
     pub deleter: Deleter<'a>,
     pub key: &'a ReleaseKey,
     pub options: &'a ReleaseOptions,
+    /// Whether the objects are a profile's plain manifests, and not a chart's.
+    pub is_plain_manifests: bool,
     /// The chart's CRDs that are not applied yet, in case an object needs one before its turn.
     pub pending_crds: &'a Mutex<Vec<ChartObject>>,
 }
 
-impl Applier<'_> {
+impl<'a> Applier<'a> {
     /// Makes the live object agree with `object`, creating it if it does not exist.
     pub async fn apply(
         &self,
@@ -64,43 +63,44 @@ impl Applier<'_> {
         how: &ApplyOptions<'_>,
     ) -> Result<WriteResult> {
         let reference = object.reference();
+        let write = self.write_of(object, target, how);
+        let drops_fields = write.drops_fields();
         let may_exist = how
             .existing
             .is_none_or(|existing| existing.contains(reference));
         let live = if may_exist {
-            Box::pin(self.prepare_live_object(object, target, how)).await?
+            Box::pin(self.prepare_live_object(&write, drops_fields, how)).await?
         } else {
             None
         };
-        let mode = if live.is_some() && how.replaces && !reference.holds_data() {
-            WriteMode::Replace
-        } else {
-            WriteMode::Apply
-        };
 
-        let wanted = || self.wanted_json(object, target, live.as_ref(), mode, how);
-        let answer = match self.write(object, target, wanted(), mode).await {
-            Ok(answer) => answer,
+        let result = match &live {
+            Some(live) if how.replaces && !reference.holds_data() => {
+                Box::pin(self.replace(&write, live)).await
+            }
+            Some(live) => Box::pin(self.update(&write, live, drops_fields)).await,
+            None => write.send(None).await,
+        };
+        let written = match result {
             Err(error) if !error.immutable_fields().is_empty() => {
-                Box::pin(self.recreate(object, target, error, how)).await?
+                Box::pin(self.recreate(&write, error, how)).await?
             }
-            Err(error)
-                if !error.invalid_fields().is_empty()
-                    && live.is_some()
-                    && mode == WriteMode::Apply =>
-            {
-                Box::pin(self.apply_over_edits(object, target, wanted(), error)).await?
-            }
-            Err(error) => return Err(error),
+            result => result?,
         };
 
+        self.warn_of_unknown_fields(target, &written);
         if reference.is_crd() {
             lock(self.pending_crds).retain(|crd| crd.reference() != reference);
         }
         if reference.is_webhook_configuration() {
             self.reporter.note_webhooks_applied();
         }
-        Ok(WriteResult::new(&answer, Instant::now()))
+        let result = WriteResult::new(&written.answer, Instant::now());
+        Ok(WriteResult {
+            unknown_fields: written.unknown_fields,
+            is_partial: written.is_partial,
+            ..result
+        })
     }
 
     /// Applies `object` just as the chart has it, without a look at the live one. Returns the
@@ -110,67 +110,102 @@ impl Applier<'_> {
         object: &ChartObject,
         target: &ApiTarget,
     ) -> Result<Value> {
-        let wanted = desired::as_rendered(object, target, self.key);
-        self.write(object, target, wanted, WriteMode::Apply).await
+        let how = ApplyOptions::default();
+        let written = self.write_of(object, target, &how).send(None).await?;
+        self.warn_of_unknown_fields(target, &written);
+        Ok(written.answer)
     }
 
-    /// Sends `wanted`. Where validation is off, this drops the fields that the cluster does not
-    /// know, as a client-side apply does.
-    pub async fn write(
+    /// Describes the write of `object`, without sending anything.
+    pub fn write_of<'w>(
         &self,
-        object: &ChartObject,
-        target: &ApiTarget,
-        mut wanted: Value,
-        mode: WriteMode,
-    ) -> Result<Value> {
-        let api = self.cluster.profile_api;
-        if self.options.skip_field_validation
-            || object.drops_unknown_fields
-            || has_validation_turned_off(&wanted)
-        {
-            for _ in 0..MAX_UNKNOWN_FIELD_ROUNDS {
-                let error = match api.write(target, wanted.clone(), mode).await {
-                    Ok(answer) => return Ok(answer),
-                    Err(error) => error,
-                };
-                if !desired::remove_undeclared_fields(&mut wanted, error.undeclared_fields()) {
-                    return Err(error);
-                }
-            }
+        object: &'w ChartObject,
+        target: &'w ApiTarget,
+        how: &ApplyOptions<'w>,
+    ) -> ObjectWrite<'w>
+    where
+        'a: 'w,
+    {
+        let version_in = |objects: &'w [ChartObject]| {
+            objects
+                .iter()
+                .find(|other| other.reference().is_same_object(object.reference()))
+        };
+        // An upgrade overwrites the excluded fields, unless drift is repaired.
+        let exclusions = if self.options.repair_drift || how.purpose != Purpose::Deploy {
+            self.options.drift_exclusions.as_slice()
+        } else {
+            &[]
+        };
+        // Helm 3 drops a chart's unknown fields, but `kubectl` refuses those of a plain manifest.
+        let is_strict = self.is_plain_manifests
+            && how.purpose == Purpose::Deploy
+            && !has_validation_turned_off(&object.to_json());
+        ObjectWrite {
+            api: self.cluster.profile_api,
+            key: self.key,
+            object,
+            target,
+            previous: version_in(how.previous),
+            attempted: version_in(how.attempted),
+            exclusions,
+            is_strict,
+            purpose: how.purpose,
         }
-        api.write(target, wanted, mode).await
+    }
+
+    /// Brings an object that exists up to date.
+    async fn update(
+        &self,
+        write: &ObjectWrite<'_>,
+        live: &Value,
+        drops_fields: bool,
+    ) -> Result<Written> {
+        if drops_fields {
+            write.remove_dropped_fields(live).await?;
+        }
+        // Without the earlier manifest, only `managedFields` tell what the chart used to set.
+        if write.previous.is_none() {
+            write
+                .change_owners(live.clone(), managed_fields::merge_helm_entries)
+                .await?;
+        }
+        let mut written = write.send(Some(live)).await?;
+        if written.is_applied_server_side {
+            written.answer = write.forget_patches(written.answer).await?;
+        }
+        Ok(written)
+    }
+
+    /// Replaces an object whole, as `helm upgrade --force` does.
+    async fn replace(&self, write: &ObjectWrite<'_>, live: &Value) -> Result<Written> {
+        let mut wanted = write.replacement(live);
+        wanted["metadata"]["resourceVersion"] = resource_version(live).clone();
+        let api = self.cluster.profile_api;
+        let answer = api.write(write.target, wanted, WriteMode::Replace).await?;
+        Ok(Written::whole(answer))
     }
 
     /// Deals with whatever in the live object would defeat an apply. Returns the object, unless it
     /// does not exist or had to be deleted.
     async fn prepare_live_object(
         &self,
-        object: &ChartObject,
-        target: &ApiTarget,
+        write: &ObjectWrite<'_>,
+        drops_fields: bool,
         how: &ApplyOptions<'_>,
     ) -> Result<Option<Value>> {
-        let Some(live) = self.read_live_object(object, target).await? else {
+        let Some(live) = self.read_live_object(write, drops_fields).await? else {
             return Ok(None);
         };
 
         // A Job runs only once, so one that has failed would fail every retry.
         let is_failed_job =
-            object.reference().is_job() && Condition::find_true(&live, "Failed").is_some();
+            write.object.reference().is_job() && Condition::find_true(&live, "Failed").is_some();
         if (how.is_retry && is_failed_job) || is_being_deleted(&live) {
             self.deleter
-                .delete_and_wait(target, &live, DeletionPropagation::Background)
+                .delete_and_wait(write.target, &live, DeletionPropagation::Background)
                 .await?;
             return Ok(None);
-        }
-
-        if !how.replaces
-            && let Some(entries) = managed_fields::merge_helm_entries(&live)
-        {
-            let patch = json!({"metadata": {
-                "managedFields": entries,
-                "resourceVersion": resource_version(&live),
-            }});
-            self.cluster.profile_api.merge(target, &patch).await?;
         }
         Ok(Some(live))
     }
@@ -178,12 +213,12 @@ impl Applier<'_> {
     /// Reads only the metadata, unless something else of the object is needed.
     async fn read_live_object(
         &self,
-        object: &ChartObject,
-        target: &ApiTarget,
+        write: &ObjectWrite<'_>,
+        drops_fields: bool,
     ) -> Result<Option<Value>> {
         let api = self.cluster.profile_api;
-        let has_exclusions = self.options.repair_drift && !self.options.drift_exclusions.is_empty();
-        if object.reference().is_job() || has_exclusions {
+        let target = write.target;
+        if drops_fields || write.object.reference().is_job() || !write.exclusions.is_empty() {
             return api.get(target).await;
         }
         let Some(metadata) = api.get_metadata(target).await? else {
@@ -199,75 +234,27 @@ impl Applier<'_> {
         Ok(Some(metadata))
     }
 
-    fn wanted_json(
-        &self,
-        object: &ChartObject,
-        target: &ApiTarget,
-        live: Option<&Value>,
-        mode: WriteMode,
-        how: &ApplyOptions<'_>,
-    ) -> Value {
-        let mut wanted = desired::as_rendered(object, target, self.key);
-        let Some(live) = live else {
-            return wanted;
-        };
-        if mode == WriteMode::Replace {
-            copy_filled_fields(&mut wanted, live);
-            wanted["metadata"]["resourceVersion"] = resource_version(live).clone();
-            return wanted;
+    fn warn_of_unknown_fields(&self, target: &ApiTarget, written: &Written) {
+        if !written.unknown_fields.is_empty() {
+            let sentence = describe_unknown_fields(target, &written.unknown_fields);
+            let message = self.reporter.mask_names(&sentence);
+            self.reporter.warning("UnknownFields", &message);
         }
-
-        let previous = how
-            .previous
-            .iter()
-            .find(|previous| previous.reference() == object.reference());
-        let exclusions = if self.options.repair_drift {
-            self.options.drift_exclusions.as_slice()
-        } else {
-            &[]
-        };
-        desired::preserve_others_changes(&mut wanted, live, previous, exclusions);
-        wanted
-    }
-
-    /// Follows an apply that was refused as invalid, which an edit of the live object can cause. If
-    /// it is the chart's object that is invalid, this is refused too, and `refusal` stands.
-    async fn apply_over_edits(
-        &self,
-        object: &ChartObject,
-        target: &ApiTarget,
-        wanted: Value,
-        refusal: Error,
-    ) -> Result<Value> {
-        let api = self.cluster.profile_api;
-        let Some(live) = api.get(target).await? else {
-            return Err(refusal);
-        };
-        let restored = overlay(&live, &wanted, refusal.invalid_fields());
-        if restored == live
-            || api
-                .write(target, restored, WriteMode::Replace)
-                .await
-                .is_err()
-        {
-            return Err(refusal);
-        }
-        self.write(object, target, wanted, WriteMode::Apply).await
     }
 
     /// Follows a write that was refused for its immutable fields. Deletes the object and makes it
     /// anew, if that is allowed and loses no data.
     async fn recreate(
         &self,
-        object: &ChartObject,
-        target: &ApiTarget,
+        write: &ObjectWrite<'_>,
         mut refusal: Error,
         how: &ApplyOptions<'_>,
-    ) -> Result<Value> {
+    ) -> Result<Written> {
+        let ObjectWrite { object, target, .. } = *write;
         let Some(live) = self.cluster.profile_api.get(target).await? else {
             return Err(refusal);
         };
-        let mut wanted = desired::as_rendered(object, target, self.key);
+        let wanted = write.wanted(None);
         let fields = refusal.immutable_fields().join(" and ");
         refusal.action = format!("cannot change {fields} of {target}, which is immutable");
 
@@ -291,7 +278,6 @@ impl Applier<'_> {
             return Err(refusal);
         }
 
-        copy_filled_fields(&mut wanted, &live);
         self.deleter
             .delete_and_wait(target, &live, propagation)
             .await?;
@@ -299,7 +285,7 @@ impl Applier<'_> {
             "Recreated",
             &format!("deleted {target}, to change {fields}"),
         );
-        self.write(object, target, wanted, WriteMode::Apply).await
+        write.send_in_place_of(&live).await
     }
 }
 

@@ -16,16 +16,17 @@ enum KeepBy {
     Copying,
 }
 
-/// Changes `wanted` so that applying it erases nothing that was filled in.
-pub fn keep_filled_fields(wanted: &mut Value, live: &Value) {
+/// Changes `wanted` so that applying it erases nothing that was filled in. `previous` is the object
+/// as it was last applied, or null.
+pub fn keep_filled_fields(wanted: &mut Value, previous: &Value, live: &Value) {
     let field_sets = field_sets_of_fillers(wanted, live);
-    keep_filled(wanted, live, &field_sets, KeepBy::LeavingOut);
+    keep_filled(wanted, previous, live, &field_sets, KeepBy::LeavingOut);
 }
 
 /// Copies what was filled in into `wanted`, which is to replace the live object whole.
-pub fn copy_filled_fields(wanted: &mut Value, live: &Value) {
+pub fn copy_filled_fields(wanted: &mut Value, previous: &Value, live: &Value) {
     let field_sets = field_sets_of_fillers(wanted, live);
-    keep_filled(wanted, live, &field_sets, KeepBy::Copying);
+    keep_filled(wanted, previous, live, &field_sets, KeepBy::Copying);
 }
 
 /// Returns the set of fields of each manager who may fill in blanks.
@@ -43,20 +44,27 @@ fn field_sets_of_fillers<'a>(wanted: &Value, live: &'a Value) -> Vec<&'a Value> 
 
 /// Walks `wanted` and `live` together. `field_sets` has each other manager's set of fields below
 /// this place, where an empty set means that the manager owns all that is here.
-fn keep_filled(wanted: &mut Value, live: &Value, field_sets: &[&Value], keep_by: KeepBy) {
+fn keep_filled(
+    wanted: &mut Value,
+    previous: &Value,
+    live: &Value,
+    field_sets: &[&Value],
+    keep_by: KeepBy,
+) {
     if field_sets.is_empty() {
         return;
     }
     match wanted {
-        Value::Object(entries) => keep_filled_in_map(entries, live, field_sets, keep_by),
+        Value::Object(entries) => keep_filled_in_map(entries, previous, live, field_sets, keep_by),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
+                let previous_item = matching_item(previous, item, index);
                 let live_item = matching_item(live, item, index);
                 let item_sets: Vec<_> = field_sets
                     .iter()
                     .filter_map(|set| set_for_item(set, live_item))
                     .collect();
-                keep_filled(item, live_item, &item_sets, keep_by);
+                keep_filled(item, previous_item, live_item, &item_sets, keep_by);
             }
         }
         _ => {}
@@ -65,6 +73,7 @@ fn keep_filled(wanted: &mut Value, live: &Value, field_sets: &[&Value], keep_by:
 
 fn keep_filled_in_map(
     wanted: &mut Map<String, Value>,
+    previous: &Value,
     live: &Value,
     field_sets: &[&Value],
     keep_by: KeepBy,
@@ -76,10 +85,17 @@ fn keep_filled_in_map(
             .iter()
             .filter_map(|set| set_for_field(set, &field))
             .collect();
-        let is_filled = is_blank(value) && !is_blank(&live[key]) && !sets_below.is_empty();
+        // The tool that installed the release owns the chart's earlier value, but did not fill it.
+        let is_anothers = !sets_below.is_empty() && live[key] != previous[key];
+        let is_filled = is_blank(value) && !is_blank(&live[key]) && is_anothers;
+        // Helm 3 creates a label that is null as an empty one, and removes it at the next upgrade.
+        let is_spent_null =
+            value.is_null() && previous.get(key).is_some() && live.get(key).is_none();
         let is_owned_singly = field_sets.iter().any(|set| set.get(&field).is_some());
-        if !is_filled {
-            keep_filled(value, &live[key], &sets_below, keep_by);
+        if is_spent_null {
+            keys_to_leave_out.push(key.clone());
+        } else if !is_filled {
+            keep_filled(value, &previous[key], &live[key], &sets_below, keep_by);
         } else if keep_by == KeepBy::LeavingOut && is_owned_singly {
             keys_to_leave_out.push(key.clone());
         } else {
@@ -92,7 +108,7 @@ fn keep_filled_in_map(
 }
 
 /// Finds the live counterpart of a list's item: by name if it has one, and otherwise by position.
-fn matching_item<'a>(live_list: &'a Value, item: &Value, index: usize) -> &'a Value {
+pub fn matching_item<'a>(live_list: &'a Value, item: &Value, index: usize) -> &'a Value {
     if !item["name"].is_string() {
         return &live_list[index];
     }
@@ -114,23 +130,11 @@ fn set_for_item<'a>(set: &'a Value, item: &Value) -> Option<&'a Value> {
     if is_blank(set) {
         return Some(set);
     }
-    let (_, item_set) = set
-        .as_object()?
-        .iter()
-        .find(|(key, _)| names_item(key, item))?;
-    Some(item_set)
+    managed_fields::set_of_item(set, item)
 }
 
-/// Whether a key of a set, such as `k:{"name":"app"}`, names that item of a list.
-fn names_item(set_key: &str, item: &Value) -> bool {
-    let Some(json_keys) = set_key.strip_prefix("k:") else {
-        return false;
-    };
-    serde_json::from_str::<Map<String, Value>>(json_keys)
-        .is_ok_and(|keys| keys.iter().all(|(key, value)| item[key] == *value))
-}
-
-fn is_blank(value: &Value) -> bool {
+/// Whether a value is null or empty.
+pub fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
         // `Cg==` is a line break in base64.
@@ -187,12 +191,20 @@ mod tests {
         ];
         for (case, kind, manager, expected) in cases {
             let mut wanted = wanted_object(kind, &rendered);
-            keep_filled_fields(&mut wanted, &live_object(&live, manager, &owned));
+            keep_filled_fields(
+                &mut wanted,
+                &Value::Null,
+                &live_object(&live, manager, &owned),
+            );
             assert_eq!(wanted["data"], *expected, "{case}");
         }
 
         let mut replacement = wanted_object("Secret", &rendered);
-        copy_filled_fields(&mut replacement, &live_object(&live, "operator", &owned));
+        copy_filled_fields(
+            &mut replacement,
+            &Value::Null,
+            &live_object(&live, "operator", &owned),
+        );
         assert_eq!(
             replacement["data"],
             json!({"key": "k", "null": "n", "ours": "", "set": "a"})
@@ -217,7 +229,11 @@ mod tests {
         ];
         for (case, owned, expected) in cases {
             let mut wanted = wanted_object("Widget", &rendered);
-            keep_filled_fields(&mut wanted, &live_object(&live, "operator", &owned));
+            keep_filled_fields(
+                &mut wanted,
+                &Value::Null,
+                &live_object(&live, "operator", &owned),
+            );
             assert_eq!(wanted["data"], expected, "{case}");
         }
     }

@@ -15,10 +15,25 @@ const CA_BUNDLE_POINTERS: [&str; 2] = [
     "/spec/conversion/webhook/clientConfig/caBundle",
 ];
 
+/// Only the API server sets these. A chart has them if its object was exported from a cluster.
+const SERVER_METADATA: [&str; 8] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
 /// Returns the object as the chart has it, with its namespace and the marks of the release `key`.
 pub fn as_rendered(object: &ChartObject, target: &ApiTarget, key: &ReleaseKey) -> Value {
     let mut json = object.to_json();
     json["metadata"]["namespace"] = target.namespace.clone().into();
+    if let Some(metadata) = json["metadata"].as_object_mut() {
+        metadata.retain(|key, _| !SERVER_METADATA.contains(&key.as_str()));
+    }
     if object.reference().is_secret() {
         fold_string_data(&mut json);
     }
@@ -31,20 +46,15 @@ pub fn as_rendered(object: &ChartObject, target: &ApiTarget, key: &ReleaseKey) -
 /// Changes `wanted` so that applying it over `live` undoes nothing that others may change:
 /// controllers, an autoscaler, and whoever edits the fields in `exclusions`.
 ///
-/// `previous` is the object as it was last applied. A new number of replicas in the chart does
-/// overrule an autoscaler.
+/// `previous` is the object as it was last applied, or null. A new number of replicas in the chart
+/// does overrule an autoscaler.
 pub fn preserve_others_changes(
     wanted: &mut Value,
     live: &Value,
-    previous: Option<&ChartObject>,
+    previous: &Value,
     exclusions: &[DriftExclusion],
 ) {
-    let excluded_pointers: Vec<_> = exclusions
-        .iter()
-        .filter(|exclusion| exclusion.target.matches(wanted, metadata::namespace(live)))
-        .flat_map(|exclusion| &exclusion.paths)
-        .collect();
-    for pointer in excluded_pointers {
+    for pointer in excluded_pointers(wanted, live, exclusions) {
         // The live value is sent, since an apply deletes a field that only we own and leave out.
         match live.pointer(pointer) {
             Some(value) => json::replace_at(wanted, pointer, value.clone()),
@@ -52,16 +62,41 @@ pub fn preserve_others_changes(
         }
     }
 
-    if let Some(previous) = previous {
-        for pointer in managed_fields::scaled_fields(live) {
-            if previous.to_json().pointer(&pointer) == wanted.pointer(&pointer) {
-                json::remove_at(wanted, &pointer);
-            }
+    for pointer in managed_fields::scaled_fields(live) {
+        let number = wanted.pointer(&pointer);
+        if number == previous.pointer(&pointer) || number == Some(&Value::Null) {
+            json::remove_at(wanted, &pointer);
         }
     }
 
     remove_placeholders(wanted);
-    keep_filled_fields(wanted, live);
+    keep_filled_fields(wanted, previous, live);
+}
+
+/// Clears the fields of an `earlier` revision's object that are now for others to change, so that
+/// they stay even if the chart drops them.
+pub fn disown_others_fields(earlier: &mut Value, live: &Value, exclusions: &[DriftExclusion]) {
+    // Null takes the value's place, so that the pointers to later items of a list still hold.
+    for pointer in excluded_pointers(earlier, live, exclusions) {
+        json::replace_at(earlier, pointer, Value::Null);
+    }
+    for pointer in managed_fields::scaled_fields(live) {
+        json::replace_at(earlier, &pointer, Value::Null);
+    }
+    json::remove_at(earlier, "/status");
+    remove_placeholders(earlier);
+}
+
+fn excluded_pointers<'a>(
+    object: &Value,
+    live: &Value,
+    exclusions: &'a [DriftExclusion],
+) -> Vec<&'a String> {
+    exclusions
+        .iter()
+        .filter(|exclusion| exclusion.target.matches(object, metadata::namespace(live)))
+        .flat_map(|exclusion| &exclusion.paths)
+        .collect()
 }
 
 /// Removes the empty fields that a chart leaves for a controller to fill, so that an apply does not
@@ -82,76 +117,5 @@ fn remove_empty_ca_bundle(object: &mut Value, pointer: &str) {
     // `Cg==` is a line break in base64, which is how a CRD scaffold writes "none".
     if let Some("" | "Cg==") = object.pointer(pointer).and_then(Value::as_str) {
         json::remove_at(object, pointer);
-    }
-}
-
-/// Removes the fields that the API server has called undeclared. Returns whether there were any.
-pub fn remove_undeclared_fields(object: &mut Value, paths: &[String]) -> bool {
-    let mut has_removed = false;
-    for path in paths {
-        has_removed |= remove_path(object, path);
-    }
-    has_removed
-}
-
-/// Removes a path such as `.spec.list[name="x"].b`, whose keys may themselves hold dots.
-fn remove_path(value: &mut Value, path: &str) -> bool {
-    match value {
-        Value::Array(items) => {
-            let Some((_, rest)) = path.strip_prefix('[').and_then(|path| path.split_once(']'))
-            else {
-                return false;
-            };
-            // What one item of a list may not have, none may.
-            let mut has_removed = false;
-            for item in items {
-                has_removed |= remove_path(item, rest);
-            }
-            has_removed
-        }
-        Value::Object(entries) => {
-            let Some(path) = path.strip_prefix('.') else {
-                return false;
-            };
-            if entries.remove(path).is_some() {
-                return true;
-            }
-            for (key, child) in entries {
-                if let Some(rest) = path.strip_prefix(key.as_str())
-                    && remove_path(child, rest)
-                {
-                    return true;
-                }
-            }
-            false
-        }
-        _ => false,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn undeclared_fields_are_removed_by_the_api_servers_paths() {
-        let mut object = json!({"spec": {
-            "a": 1,
-            "list": [{"name": "x", "b": 2}, {"b": 3}],
-            "dotted.key": {"c": 4, "d": 5},
-        }});
-        let paths = [".spec.a", ".spec.list[name=\"x\"].b", ".spec.dotted.key.c"].map(String::from);
-
-        assert!(remove_undeclared_fields(&mut object, &paths));
-        assert!(
-            !remove_undeclared_fields(&mut object, &paths),
-            "none is left"
-        );
-        assert_eq!(
-            object,
-            json!({"spec": {"list": [{"name": "x"}, {}], "dotted.key": {"d": 5}}})
-        );
     }
 }

@@ -4,19 +4,31 @@
 //! `Applier` in `apply`, and waits in `crds` for kinds that the cluster does not serve yet. The
 //! `Deleter` in `delete` prunes and uninstalls.
 //!
-//! The other files do no I/O. `desired` builds the JSON that is sent, `blanks` keeps what others
-//! have filled in, and `overlay` mends a live object that an edit has made impossible to apply to.
+//! `write` sends one object, and says how that departs from a plain server-side apply. The files
+//! that it uses do no I/O:
+//!
+//! | File | Its job |
+//! | --- | --- |
+//! | `desired` | Builds the JSON that is sent. |
+//! | `blanks`, `additions` | Keep what others have filled in or added. |
+//! | `refused_fields` | Leaves out unknown fields and nulls. |
+//! | `dropped`, `merge`, `list_keys` | Merge an object as Helm 3 would. |
 
+mod additions;
 mod apply;
 mod blanks;
 mod crds;
 mod delete;
 pub mod desired;
-mod overlay;
+mod dropped;
+mod list_keys;
+mod merge;
+mod refused_fields;
 mod waves;
+mod write;
 
 pub use apply::{Applier, ApplyOptions};
 pub use crds::{CrdsFolder, install_crds_folder, refuse_missing_built_in, resolve_when_served};
 pub use delete::{DeleteOptions, Deleter};
-pub use overlay::overlay;
 pub use waves::WaveApplier;
+pub use write::{ObjectWrite, Purpose};

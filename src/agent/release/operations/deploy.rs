@@ -14,7 +14,7 @@ use crate::release::error::Result;
 use crate::release::helm::{ChartObject, History, NextRevision, RevisionStatus};
 use crate::release::hooks::{LeftoverSelection, delete_hook_leftovers, expect_hook_leftovers};
 use crate::release::kubernetes::StateStore;
-use crate::release::objects::{ApplyOptions, resolve_when_served};
+use crate::release::objects::{ApplyOptions, Purpose, resolve_when_served};
 use crate::release::render::{ChartRenderer, RenderSource};
 use crate::release::state::{InputDigests, Intent, Ledger};
 
@@ -77,10 +77,12 @@ impl Deployer<'_> {
         let has_never_run = ledger.has_never_run() && next.base.is_none();
         let how = ApplyOptions {
             previous: &next.base_objects,
+            attempted: next.attempted_objects(),
             existing: Some(&prepared.existing),
             is_retry: next.is_retry(),
             replaces: options.force && candidate.operation == Operation::Upgrade,
             may_recreate: may_recreate_objects(options, has_never_run, self.earlier_failures),
+            purpose: Purpose::Deploy,
         };
         let deployed = match runner.run(candidate, &ledger.inventory, &how).await {
             Ok(deployed) => deployed,

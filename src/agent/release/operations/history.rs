@@ -72,6 +72,14 @@ pub async fn find_next_revision(
         }
     }
 
+    let mut abandoned_objects = Vec::new();
+    // A record that cannot be read must not stop the attempt that is about to replace it.
+    if let Some(first) = abandoned_records.first()
+        && let Ok(record) = records.read(first).await
+    {
+        abandoned_objects = record.objects(records.key()).unwrap_or_default();
+    }
+
     let base_record = placement.base_index.map(|index| &older_records[index]);
     let (base, base_objects) = read_base(records, reporter, base_record).await?;
     Ok(NextRevision {
@@ -81,6 +89,7 @@ pub async fn find_next_revision(
         base_objects,
         stray_objects,
         abandoned_records,
+        abandoned_objects,
         older_records,
         replaces_rollback,
     })

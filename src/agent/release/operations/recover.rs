@@ -131,6 +131,7 @@ impl FailedAttempt<'_> {
 
         let how = ApplyOptions {
             previous: &self.next.base_objects,
+            attempted: &self.candidate.objects,
             may_recreate: runner.options.recreate,
             ..ApplyOptions::default()
         };

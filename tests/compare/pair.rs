@@ -1,0 +1,208 @@
+//! Two control planes, of which Helm works on one and towline on the other. The release is always
+//! called `rel`.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::{Value, json};
+use towline_render::chart::{self, Chart};
+
+use crate::fields::{differing_paths, fields_of, installed_fields, kubectl};
+use crate::support::*;
+
+const MAX_REPORTED_FIELDS: usize = 8;
+
+/// How one install or upgrade went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Same,
+    Different,
+    RefusedByHelm,
+}
+
+pub struct ClusterPair {
+    hub: Hub,
+    site: Site,
+    _agent: Daemon,
+    /// This is `helm` or `helm3`.
+    helm: &'static str,
+    helm_cluster: &'static Cluster,
+}
+
+impl ClusterPair {
+    pub fn start(helm: &'static str) -> Self {
+        let (hub, site, agent) = start_hub_and_agent();
+        let helm_cluster = Cluster::second();
+        // Istio's charts expect this namespace.
+        site.cluster.create_namespace("istio-system");
+        helm_cluster.create_namespace("istio-system");
+        Self {
+            hub,
+            site,
+            _agent: agent,
+            helm,
+            helm_cluster,
+        }
+    }
+
+    /// Installs `case` on both clusters, or upgrades to it, and prints how the objects compare.
+    pub fn deploy_and_compare(&self, case: &CorpusCase) -> Verdict {
+        let name = &case.name;
+        let deploy = [
+            "upgrade",
+            "--install",
+            "--create-namespace",
+            "--timeout=60s",
+        ];
+        let by_helm = self.run_helm(case, &deploy);
+        if by_helm.code != Some(0) {
+            let error = by_helm.stderr.rsplit("Error: ").next().unwrap_or_default();
+            let reason = towline_model::text::one_line(error, 300);
+            println!("{name}: Helm refuses it: {reason}");
+            return Verdict::RefusedByHelm;
+        }
+
+        let status = self.deploy_with_towline(case);
+        let ours = installed_fields(self.site.cluster, &self.site.namespace);
+        let helms = installed_fields(self.helm_cluster, &self.site.namespace);
+        let mut paths = differing_paths(&ours, &helms, &BTreeSet::new());
+        if !paths.is_empty() {
+            paths = differing_paths(&ours, &helms, &self.random_fields(case));
+        }
+        if paths.is_empty() && status["state"] == "Applied" && status["drifted"] == false {
+            println!("{name}: the same {} fields", ours.len());
+            return Verdict::Same;
+        }
+
+        println!("{name}: DIFFERS in {}: {}", paths.len(), status["message"]);
+        for path in paths.iter().take(MAX_REPORTED_FIELDS) {
+            let values = json!({"towline": ours.get(path), "helm": helms.get(path)});
+            println!(
+                "  {path}: {}",
+                towline_model::text::one_line(&values.to_string(), 300)
+            );
+        }
+        Verdict::Different
+    }
+
+    /// Removes the release from both clusters. The next one gets a new namespace.
+    pub fn reset(&mut self) {
+        if !self.hub.names("profiles").is_empty() {
+            self.hub.run("delete profile rel").ok();
+            self.hub.wait("profile/rel", "deleted");
+        }
+        clean_up(self.site.cluster, &self.site.namespace);
+        clean_up(self.helm_cluster, &self.site.namespace);
+        self.site.namespace = unique_name("apps");
+    }
+
+    /// Runs Helm with `arguments`, followed by the release's name, the chart and the values.
+    fn run_helm(&self, case: &CorpusCase, arguments: &[&str]) -> Outcome {
+        let mut command = self.helm_cluster.command(self.helm, &self.site.namespace);
+        command.args(arguments).arg("rel").arg(&case.archive);
+        match &case.values_file {
+            Some(file) => command.arg("--values").arg(file),
+            // Given no values, an upgrade would reuse the last ones.
+            None if arguments[0] == "upgrade" => command.arg("--reset-values"),
+            None => &mut command,
+        };
+        run(&mut command, b"")
+    }
+
+    /// Applies a profile, and returns the release's status once it has been applied or has failed.
+    fn deploy_with_towline(&self, case: &CorpusCase) -> Value {
+        let Self { hub, site, .. } = self;
+        let archive = fs::read(&case.archive).unwrap();
+        let metadata = Chart::load(&archive).unwrap().metadata;
+        hub.push(&archive);
+
+        let yaml = match &case.values_file {
+            Some(file) => fs::read_to_string(file).unwrap(),
+            None => String::new(),
+        };
+        let values = towline_render::yaml::parse_mapping(&yaml, &mut Default::default()).unwrap();
+        // A profile's values are a template. JSON's escape for a brace keeps a template that is
+        // meant for the chart from being run as one of the profile's.
+        let values = format!("{:#}", Value::from(values)).replace("{{", "{\\u007b");
+
+        let mut entry = site.chart_entry(&metadata.name, &metadata.version, "rel", &json!({}));
+        entry["values"] = values.into();
+        entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
+        hub.apply(&profile("rel", &[entry]));
+        hub.await_release("rel", |status| {
+            status["state"] == "Applied" || status["state"] == "Failed"
+        })
+    }
+
+    /// Returns the paths of the fields that differ between two of Helm's own renders.
+    fn random_fields(&self, case: &CorpusCase) -> BTreeSet<String> {
+        let render = || {
+            let manifest = self.run_helm(case, &["template"]).ok();
+            let mut objects = Vec::new();
+            let collect = |object| {
+                objects.push(object);
+                Ok::<_, chart::Error>(())
+            };
+            chart::for_each_object(&manifest, |_| true, collect).unwrap();
+            fields_of(&objects)
+        };
+        let first = render();
+        let second = render();
+        first
+            .into_iter()
+            .filter(|(path, value)| second.get(path) != Some(value))
+            // The API server stores a Secret's `stringData` as `data`.
+            .map(|(path, _)| path.replace(".stringData.", ".data."))
+            .collect()
+    }
+}
+
+/// Removes whatever of a release could affect the next chart.
+fn clean_up(cluster: &Cluster, namespace: &str) {
+    let run_kubectl = |line: &str| kubectl(cluster, namespace, line, "");
+    run_kubectl("delete validatingwebhookconfigurations,mutatingwebhookconfigurations --all").ok();
+    let uninstall = ["uninstall", "rel", "--no-hooks", "--ignore-not-found"];
+    cluster.helm(namespace, &uninstall);
+
+    // Kubernetes may write an aggregated role back as Helm deletes it.
+    for role in run_kubectl("get clusterroles -o name").ok().lines() {
+        if role.contains("/rel-") {
+            run_kubectl(&format!("delete {role}"));
+        }
+    }
+    run_kubectl("delete crds --all --wait=false").ok();
+    eventually(|| run_kubectl("get crds -o name").ok(), String::is_empty);
+}
+
+/// Counts the verdicts of one kind of step.
+#[derive(Default)]
+pub struct Tally {
+    same: usize,
+    refused_by_helm: usize,
+    different: Vec<String>,
+}
+
+impl Tally {
+    pub fn add(&mut self, case: &CorpusCase, verdict: Verdict) {
+        match verdict {
+            Verdict::Same => self.same += 1,
+            Verdict::RefusedByHelm => self.refused_by_helm += 1,
+            Verdict::Different => self.different.push(case.name.clone()),
+        }
+    }
+
+    pub fn print(&self, steps: &str) {
+        println!(
+            "{steps}: {} are the same, {} differ, and Helm refuses {}",
+            self.same,
+            self.different.len(),
+            self.refused_by_helm
+        );
+    }
+
+    #[track_caller]
+    pub fn assert_all_same(&self) {
+        assert!(self.same > 0);
+        assert!(self.different.is_empty(), "{:?}", self.different);
+    }
+}
