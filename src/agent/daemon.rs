@@ -65,14 +65,12 @@ impl Daemon {
         if let Some(helm) = &settings.helm_binary {
             check_helm_binary(helm).await?;
         }
-        let kube_config = access::agent_config(settings.kubeconfig.as_deref()).await?;
+        let kube_config = access::agent_config(settings.kubeconfig.as_deref())?;
 
         // The election times its own retries, and has its own connections.
         let mut without_retries = kube_config.clone();
         without_retries.default_retry = false;
-        let client = without_retries
-            .try_into()
-            .context("cannot set up the Kubernetes client")?;
+        let client = access::client(&without_retries)?;
 
         let telemetry = Telemetry::default();
         if settings.scope.own_release.is_some() {

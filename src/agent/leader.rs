@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
@@ -42,16 +41,14 @@ pub struct TermClients {
 impl TermClients {
     /// Makes clients whose writes stop when `fence` closes.
     pub fn new(config: &kube::Config, fence: &Fence, allow_tunnel: bool) -> anyhow::Result<Self> {
-        let client = fence
-            .client(config.clone())
-            .context("cannot set up the Kubernetes client")?;
+        let client = fence.client(config)?;
         let tunnel = if allow_tunnel {
             Some(link::tunnel_client(config)?)
         } else {
             None
         };
         let impersonator = if config.auth_info.impersonate.is_some() {
-            fence.client(without_impersonation(config))?
+            fence.client(&without_impersonation(config))?
         } else {
             client.clone()
         };

@@ -15,6 +15,7 @@
 //! | Module | Its job |
 //! | --- | --- |
 //! | `settings` | Holds the flags of `towline agent`, which `src/cli/daemons/agent.rs` declares. |
+//! | [`access`] | Reads a kubeconfig, and makes the clients for the API server. |
 //! | `supervisor` | Owns the long-lived tasks, and sees each of them end or panic. |
 //! | `leadership` | Elects the leader, and stops the writes of one that may have been replaced. |
 //! | [`link`] | Enrols, and keeps a connection to the hub. |

@@ -10,6 +10,8 @@ use futures::future::BoxFuture;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
 
+use crate::access;
+
 /// Returns the time since the machine booted. It never goes back, and unlike `Instant` it runs on
 /// while the machine sleeps.
 pub fn uptime() -> Duration {
@@ -44,13 +46,12 @@ impl Fence {
     }
 
     /// Makes a client whose requests, other than GET, pass this fence.
-    pub fn client(&self, config: kube::Config) -> kube::Result<kube::Client> {
-        let layer = tower::layer::layer_fn(|inner| FencedService {
-            inner,
+    pub fn client(&self, config: &kube::Config) -> anyhow::Result<kube::Client> {
+        let service = FencedService {
+            inner: access::api_service(config)?,
             fence: self.clone(),
-        });
-        let builder = kube::client::ClientBuilder::try_from(config)?;
-        Ok(builder.with_layer(&layer).build())
+        };
+        Ok(kube::Client::new(service, &config.default_namespace))
     }
 
     /// Runs `write`, but polls it only while the fence is open.

@@ -36,7 +36,6 @@ impl AgentLocator {
     /// Connects to the cluster and picks the agent's namespace. No agent has to be running there.
     pub async fn locate(&self) -> Result<LocalAgent, LocalError> {
         let client = access::command_client(self.kubeconfig.as_deref())
-            .await
             .map_err(|error| LocalError::Kubeconfig(error.into()))?;
         let api = ApiServer { client };
         let namespace = match &self.namespace {

@@ -85,7 +85,7 @@ async fn serve(
     };
     // The bridge waits for a hub that is down, but a broken operator config has to fail at once.
     hub.configured_urls()?;
-    let api = access::command_client(args.kubeconfig.as_deref()).await?;
+    let api = access::command_client(args.kubeconfig.as_deref())?;
 
     let running = bridge::run(hub, api, settings);
     let result = shutdown.run_until_cancelled(running).await;

@@ -1,5 +1,6 @@
 //! The byte streams on which the hub's TLS can run.
 
+use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Any byte stream that can carry the TLS between the hub and a caller.
@@ -13,4 +14,11 @@ impl tonic::transport::server::Connected for Box<dyn Transport> {
     type ConnectInfo = ();
 
     fn connect_info(&self) {}
+}
+
+// hyper's client wants this of its streams. It has nothing to learn from one either.
+impl Connection for Box<dyn Transport> {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
 }

@@ -14,7 +14,7 @@ use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{CarryTunnelRequest, TunnelCall};
 use towline_model::Invalid;
 
-use crate::access::without_impersonation;
+use crate::access::{self, without_impersonation};
 use crate::state::KeyStore;
 
 /// Why a tunnel could not be opened.
@@ -37,12 +37,11 @@ pub enum TunnelError {
 
 /// Makes the client for operators' requests. It has its own connections, and passes answers on as
 /// they come: without retries, decompression or a read timeout.
-pub fn tunnel_client(config: &kube::Config) -> kube::Result<kube::Client> {
+pub fn tunnel_client(config: &kube::Config) -> anyhow::Result<kube::Client> {
     let mut config = without_impersonation(config);
     config.default_retry = false;
     config.disable_compression = true;
-    config.read_timeout = None;
-    config.try_into()
+    access::client(&config)
 }
 
 /// Opens the tunnel that the hub has asked for, on a new connection to `url`, and serves it until
