@@ -26,6 +26,14 @@ pub struct PodDiagnosis {
 }
 
 impl PodDiagnosis {
+    /// Makes the diagnosis of a workload that has no pod, for this reason.
+    pub fn without_pod(finding: &str) -> Self {
+        Self {
+            findings: vec![finding.to_owned()],
+            ..Self::default()
+        }
+    }
+
     /// Returns `sentence`, followed by each finding after a semicolon.
     pub fn append_to(&self, mut sentence: String) -> String {
         for finding in &self.findings {

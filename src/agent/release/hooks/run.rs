@@ -11,7 +11,7 @@ use super::pod_failure::{PodDiagnosis, diagnose_pod, pod_selector};
 use super::schedule::{DeletePolicy, HookEvent, ScheduledHook};
 use crate::release::error::{Error, Result};
 use crate::release::helm::{ChartObject, Record};
-use crate::release::kubernetes::metadata::is_being_deleted;
+use crate::release::kubernetes::metadata::{is_being_deleted, uid};
 use crate::release::kubernetes::{ApiTarget, LiveObject, ObjectRef};
 use crate::release::monitor::Monitor;
 use crate::release::objects::{Applier, resolve_when_served};
@@ -242,7 +242,9 @@ impl HookRunner<'_> {
             let trouble = {
                 let live = states.borrow_and_update();
                 match pod_selector(target, &live) {
-                    Some(selector) => pods.worst_trouble(&selector),
+                    Some(selector) => pods
+                        .worst_trouble(&selector)
+                        .or_else(|| pods.refusal_of(uid(&live))),
                     None => health::pod_problem(&live),
                 }
             };
@@ -251,6 +253,8 @@ impl HookRunner<'_> {
                     let live = states.borrow().clone();
                     if let Some(latest) = diagnose_pod(api, reporter, target, &live).await {
                         *diagnosis = Some(latest);
+                    } else if pods.refusal_of(uid(&live)).is_some() {
+                        *diagnosis = Some(PodDiagnosis::without_pod(&trouble.message));
                     }
                     reporter.step_with_cause(&step, &trouble.message);
                 } else {

@@ -265,7 +265,11 @@ impl TableUpdater {
         let resource = &self.scope.resource;
         let selector = health::pod_selector(&resource.group, &resource.kind, workload)?;
         let watch = self.context.watch_pods(metadata::namespace(workload));
-        Some(Box::new(WorkloadPods { selector, watch }))
+        Some(Box::new(WorkloadPods {
+            workload_uid: metadata::uid(workload).to_owned(),
+            selector,
+            watch,
+        }))
     }
 }
 

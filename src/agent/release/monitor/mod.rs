@@ -5,13 +5,15 @@
 //! Behind it, the task in `kind_watch` turns each event into a verdict and a fingerprint, and
 //! stores those in a `table`. The objects themselves are never kept.
 //!
-//! `pods` explains why a workload is not healthy, and `jobs` remembers how an expiring Job ended.
-//! `state` tells when the agent's own Secrets change, and `registry` shares the watches.
+//! `pods` and `refusals` explain why a workload is not healthy, and `jobs` remembers how an
+//! expiring Job ended. `state` tells when the agent's own Secrets change, and `registry` shares the
+//! watches.
 
 mod fingerprint;
 mod jobs;
 mod kind_watch;
 mod pods;
+mod refusals;
 mod registry;
 mod state;
 mod table;

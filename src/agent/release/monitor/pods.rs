@@ -12,8 +12,9 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use towline_model::health::{self, HealthVerdict, ObjectDetail};
-use towline_model::{LabelSelector, Labels};
+use towline_model::{Health, LabelSelector, Labels};
 
+use super::refusals::{PodRefusals, follow_refusals};
 use crate::release::concurrency::lock;
 use crate::release::kubernetes::watch::{WatchEvent, WatchRequest, watch_forever};
 use crate::release::kubernetes::{ApiServer, metadata};
@@ -25,6 +26,7 @@ const START_DELAY: Duration = Duration::from_secs(2);
 /// A watch on the pods of one namespace, which ends when it is dropped.
 pub struct PodWatch {
     stuck_pods: Arc<Mutex<StuckPods>>,
+    refusals: Arc<Mutex<PodRefusals>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -37,11 +39,27 @@ impl PodWatch {
         background: &BackgroundTasks,
     ) -> Self {
         let stuck_pods = Arc::default();
-        let task = follow_pods(api, namespace, Arc::clone(&stuck_pods), changes);
+        let refusals = Arc::default();
+        let task = follow_namespace(
+            api,
+            namespace,
+            Arc::clone(&stuck_pods),
+            Arc::clone(&refusals),
+            changes,
+        );
         Self {
             stuck_pods,
+            refusals,
             _task: background.spawn("watch on pods", task),
         }
+    }
+
+    /// Returns why the API server refuses the pods of the workload with this UID, if it does. The
+    /// controller goes on trying, so that is no failure yet.
+    pub fn refusal_of(&self, workload_uid: &str) -> Option<HealthVerdict> {
+        let refusals = lock(&self.refusals);
+        let message = refusals.of(workload_uid)?;
+        Some(HealthVerdict::new(Health::Progressing, message))
     }
 
     /// Returns the worst verdict among the stuck pods that `selector` matches.
@@ -84,13 +102,33 @@ impl StuckPods {
     }
 }
 
-async fn follow_pods(
+async fn follow_namespace(
     api: ApiServer,
     namespace: String,
     stuck_pods: Arc<Mutex<StuckPods>>,
+    refusals: Arc<Mutex<PodRefusals>>,
     changes: watch::Sender<()>,
 ) {
     tokio::time::sleep(START_DELAY).await;
+    tokio::join!(
+        follow_pods(
+            api.clone(),
+            namespace.clone(),
+            &stuck_pods,
+            &refusals,
+            &changes
+        ),
+        follow_refusals(&api, &namespace, &refusals, &changes),
+    );
+}
+
+async fn follow_pods(
+    api: ApiServer,
+    namespace: String,
+    stuck_pods: &Mutex<StuckPods>,
+    refusals: &Mutex<PodRefusals>,
+    changes: &watch::Sender<()>,
+) {
     let request = WatchRequest {
         resource: ApiResource::erase::<Pod>(&()),
         namespace: Some(namespace),
@@ -100,6 +138,14 @@ async fn follow_pods(
     let mut events = watch_forever(api, request);
     let mut partial_list = StuckPods::default();
     while let Some(event) = events.next().await {
+        let has_ended_a_refusal = match &event {
+            WatchEvent::Listed(pod) | WatchEvent::Changed(pod) => lock(refusals).add_pod(pod),
+            WatchEvent::Deleted(pod) => {
+                lock(refusals).remove_pod(pod);
+                false
+            }
+            _ => false,
+        };
         let has_changed = match event {
             WatchEvent::ListStarted => {
                 partial_list = StuckPods::default();
@@ -110,17 +156,17 @@ async fn follow_pods(
                 false
             }
             WatchEvent::ListEnded => {
-                *lock(&stuck_pods) = std::mem::take(&mut partial_list);
+                *lock(stuck_pods) = std::mem::take(&mut partial_list);
                 true
             }
-            WatchEvent::Changed(pod) => lock(&stuck_pods).update(&pod),
-            WatchEvent::Deleted(pod) => lock(&stuck_pods).remove(&pod),
+            WatchEvent::Changed(pod) => lock(stuck_pods).update(&pod),
+            WatchEvent::Deleted(pod) => lock(stuck_pods).remove(&pod),
             WatchEvent::Failed(_) => {
-                let forgotten = std::mem::take(&mut *lock(&stuck_pods));
+                let forgotten = std::mem::take(&mut *lock(stuck_pods));
                 !forgotten.by_name.is_empty()
             }
         };
-        if has_changed {
+        if has_changed || has_ended_a_refusal {
             changes.send_replace(());
         }
     }

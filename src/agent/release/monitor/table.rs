@@ -28,15 +28,23 @@ pub struct ObjectSummary {
 
 /// Finds the pods of a workload, and keeps their namespace watched.
 pub struct WorkloadPods {
+    pub workload_uid: String,
     pub selector: LabelSelector,
     pub watch: Arc<PodWatch>,
+}
+
+impl WorkloadPods {
+    fn trouble(&self) -> Option<HealthVerdict> {
+        let stuck = self.watch.worst_trouble(&self.selector);
+        stuck.or_else(|| self.watch.refusal_of(&self.workload_uid))
+    }
 }
 
 impl ObjectSummary {
     /// Returns the verdict, together with the trouble of the object's pods if they have any.
     pub fn verdict_with_pods(&self) -> HealthVerdict {
         let pods = self.pods.as_deref();
-        match pods.and_then(|pods| pods.watch.worst_trouble(&pods.selector)) {
+        match pods.and_then(WorkloadPods::trouble) {
             Some(trouble) => HealthVerdict::new(
                 self.verdict.health.max(trouble.health),
                 format!("{}: {}", self.verdict.message, trouble.message),
