@@ -36,13 +36,15 @@ proxy:
   # The http:// or https:// proxy through which the agent reaches the hub. Put any credentials in
   # the URL.
   url: ""
+  # The destinations to reach directly, as in the NO_PROXY of Go programs.
   noProxy: ""
 # CA certificates in PEM that the agent trusts besides the public ones, for a wss:// hub or an
 # https:// proxy. The hub's own CA need not be listed, because the join token pins it.
 extraCAs: ""
 
 # Bare mode is for a cluster that has no pod network yet. The agent uses the node's network and DNS,
-# and tolerates every taint.
+# and tolerates every taint. If the cluster enforces PodSecurity, the release's namespace needs the
+# label pod-security.kubernetes.io/enforce=privileged.
 bare:
   enabled: false
   # Set the API server's address if no kube-proxy runs. On k3s, the host 127.0.0.1 and the port 6444

@@ -39,3 +39,15 @@ httpGet: {path: /{{ .endpoint }}, port: metrics}
 {{- end }}
 timeoutSeconds: 5
 {{- end }}
+
+{{/* The level of PodSecurity that the release's namespace is labelled with, if any. An agent with a
+     role of the site's own may not be allowed to look, and checks its upgrades in another way. */}}
+{{- define "agent.podSecurityLevel" -}}
+{{- if or .Release.IsInstall (and .Values.rbac.create (not .Values.rbac.clusterRole)) -}}
+{{- lookup "v1" "Namespace" "" .Release.Namespace | dig "metadata" "labels" "pod-security.kubernetes.io/enforce" "" -}}
+{{- end -}}
+{{- end }}
+
+{{- define "agent.podSecurityRemedy" -}}
+kubectl label --overwrite namespace {{ .Release.Namespace }} pod-security.kubernetes.io/enforce=privileged
+{{- end }}

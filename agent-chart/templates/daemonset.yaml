@@ -1,4 +1,10 @@
 {{- $bare := .Values.bare.enabled }}
+{{- if $bare }}
+{{- $level := include "agent.podSecurityLevel" . }}
+{{- if has $level (list "baseline" "restricted") }}
+{{- fail (printf "bare.enabled needs hostNetwork, which the PodSecurity level %s forbids in this namespace; run: %s" $level (include "agent.podSecurityRemedy" .)) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -5,7 +5,10 @@
 # installs the agent as a Helm release only if it is not installed yet.
 apiVersion: v1
 kind: Namespace
-metadata: {name: towline-system}
+metadata:
+  name: towline-system
+  # The Job below and bare mode use the node's network, which only this level of PodSecurity allows.
+  labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
 apiVersion: v1
 kind: Secret

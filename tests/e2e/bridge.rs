@@ -332,6 +332,8 @@ fn a_labelled_cluster_gets_an_agent(management: &Management, hub: &Hub) {
     cluster.kubectl("create -f -", objects).ok();
     let daemon_set = management.get("-n towline-system daemonset towline");
     assert_contains(&daemon_set["spec"], &hub.url());
+    let labels = &management.get("namespace towline-system")["metadata"]["labels"];
+    assert_eq!(labels["pod-security.kubernetes.io/enforce"], "privileged");
     let upgrade = [
         "upgrade",
         "towline",

@@ -7,12 +7,13 @@ use towline_render::chart::{Chart, Renderer};
 
 use super::connection::LocalAgent;
 use super::error::LocalError;
-use crate::release::{AgentScope, ProgressNote, Redactor, ReleaseClient, RenderSource, Site};
+use crate::release::{
+    AgentScope, INSTALLER_NAME, ProgressNote, Redactor, ReleaseClient, RenderSource, Site,
+    ensure_agent_namespace,
+};
 
 /// The name of the agent's own release, unless another is chosen.
 pub const DEFAULT_AGENT_RELEASE: &str = "towline";
-/// This stands for the profile and for the agent in the release's ledger while the install runs.
-const INSTALLER_NAME: &str = "towline-site-install";
 
 /// The result of installing the agent.
 pub struct AgentInstallation {
@@ -23,7 +24,8 @@ pub struct AgentInstallation {
 
 impl LocalAgent {
     /// Installs the chart in `archive` in the agent's namespace, unless a release of that name is
-    /// there. The namespace is created if it is missing.
+    /// there. The namespace is created if it is missing, with the PodSecurity level that the
+    /// agent needs.
     pub async fn install(
         &self,
         name: ReleaseName,
@@ -32,7 +34,7 @@ impl LocalAgent {
         progress: &dyn Progress,
     ) -> Result<AgentInstallation, LocalError> {
         let release = self.agent_release(name, archive, values)?;
-        self.api.ensure_namespace(self.namespace.as_str()).await?;
+        ensure_agent_namespace(&self.api, self.namespace.as_str(), values).await?;
 
         let scope = AgentScope {
             agent_namespace: self.namespace.clone(),

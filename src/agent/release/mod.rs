@@ -75,9 +75,9 @@ pub use kubernetes::{ApiServer, ObjectRef, SecretMetadata, StateKind, StateStore
 pub use masking::{Masks, Redactor};
 pub use monitor::{Monitor, StateWatch, TrackedObject};
 pub use operations::{DeployOutcome, Removable, SurveyOutcome};
-pub use own_release::is_on_trial;
+pub use own_release::{ensure_agent_namespace, is_on_trial};
 pub use preview::EarlierRelease;
 pub use render::RenderSource;
-pub use scope::AgentScope;
+pub use scope::{AgentScope, INSTALLER_NAME};
 pub use site::{CensusObservations, RecordSummaryCache, Site, WhenAbsent};
 pub use state::Ledger;

@@ -2,6 +2,9 @@
 
 use towline_model::{Namespace, ReleaseKey};
 
+/// This stands for the profile and for the agent while a command installs the agent's chart.
+pub const INSTALLER_NAME: &str = "towline-site-install";
+
 /// The agent's own namespace and release, and the limits of its rights.
 #[derive(Clone)]
 pub struct AgentScope {
@@ -20,6 +23,11 @@ impl AgentScope {
     /// Whether the agent has rights in some namespaces only.
     pub fn is_confined(&self) -> bool {
         !self.granted_namespaces.is_empty()
+    }
+
+    /// Whether this is no agent, but the command that installs one.
+    pub fn is_installer(&self) -> bool {
+        self.instance == INSTALLER_NAME
     }
 
     /// Whether the agent may work in `namespace`.

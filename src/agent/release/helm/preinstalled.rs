@@ -1,5 +1,5 @@
-//! Turns a chart into plain objects that look like an installed release, for something other than
-//! Helm or towline to create.
+//! Turns the agent's chart into plain objects that look like an installed release, for something
+//! other than Helm or towline to create.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
@@ -14,6 +14,7 @@ use super::record::{Record, RecordPosition};
 use super::revision::RevisionStatus;
 use super::storage::{RECORD_DATA_KEY, RECORD_SECRET_TYPE};
 use crate::release::error::{Error, Result};
+use crate::release::own_release::agent_namespace_object;
 
 /// Returns the release's Namespace, its objects, and the Secret with the record of revision 1.
 ///
@@ -24,6 +25,7 @@ pub async fn preinstalled_objects(
     values: Map<String, Value>,
 ) -> Result<Vec<Value>> {
     let rendered = render_offline(archive, key, &values).await?;
+    let namespace = agent_namespace_object(key.namespace.as_str(), &values.clone().into());
     let position = RecordPosition {
         key,
         number: 1,
@@ -34,11 +36,7 @@ pub async fn preinstalled_objects(
     let mut record = Record::new(&Chart::load(archive)?, values, rendered, position)?;
     record.set_status(RevisionStatus::Deployed, Some("Install complete"));
 
-    let mut objects = vec![json!({
-        "apiVersion": "v1",
-        "kind": "Namespace",
-        "metadata": {"name": key.namespace},
-    })];
+    let mut objects = vec![namespace];
     for object in record.objects(key)? {
         let mut json = object.to_json();
         set_owning_release(&mut json, key);

@@ -17,7 +17,7 @@ use crate::release::helm::{
 use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{ClusterAccess, LiveObject, ObjectRef, managed_fields};
 use crate::release::objects::refuse_missing_built_in;
-use crate::release::own_release::check_own_upgrade;
+use crate::release::own_release::{check_own_upgrade, check_pod_security};
 use crate::release::scope::AgentScope;
 use crate::release::state::Ledger;
 
@@ -56,6 +56,11 @@ impl Preflight<'_> {
                 &candidate.objects,
             ))
             .await?;
+        }
+        if self.scope.is_own_release(self.key) || self.scope.is_installer() {
+            let api = self.cluster.agent_api;
+            let namespace = self.key.namespace.as_str();
+            Box::pin(check_pod_security(api, namespace, &candidate.objects)).await?;
         }
 
         let rights = OwnershipRights {
