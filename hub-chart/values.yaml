@@ -1,4 +1,4 @@
-# The addresses that agents and operators dial, as HOST:PORT.
+# The addresses that agents and operators dial, as HOST:PORT. Put an IPv6 address in brackets.
 advertise: []
 # Each entry has the form FROM=TO. The hub fetches repository URLs that start with FROM from TO.
 chartMirrors: []
@@ -21,6 +21,12 @@ service:
   port: 8443
   # If this is 0, Kubernetes chooses the port.
   nodePort: 0
+  # If this is empty, the Service has both IPv4 and IPv6 where the cluster does. A LoadBalancer then
+  # has only the cluster's first family, because some load balancers give no address to a Service
+  # that asks for both. Set PreferDualStack if yours can serve both.
+  ipFamilyPolicy: ""
+  # The families in order, such as [IPv6, IPv4]. If this is empty, the cluster's order is used.
+  ipFamilies: []
   annotations: {}
 
 # Enable the Ingress if sites are behind a proxy that inspects TLS, or if all traffic into this
@@ -78,6 +84,7 @@ persistence:
 proxy:
   # The proxy through which the hub reaches chart repositories. Put any credentials in the URL.
   url: ""
+  # The destinations to reach directly, as in the NO_PROXY of Go programs.
   noProxy: ""
 # CA certificates in PEM that the hub trusts for chart repositories, besides the public ones.
 extraCAs: ""

@@ -11,6 +11,7 @@ metadata:
   labels:
     {{- include "hub.labels" . | nindent 4 }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "hub.selector" . | nindent 4 }}
   ports:

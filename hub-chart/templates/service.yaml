@@ -8,6 +8,14 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- if .Values.service.ipFamilyPolicy }}
+  ipFamilyPolicy: {{ .Values.service.ipFamilyPolicy }}
+  {{- else if or (ne .Values.service.type "LoadBalancer") (gt (len (.Values.service.ipFamilies | default list)) 1) }}
+  ipFamilyPolicy: PreferDualStack
+  {{- end }}
+  {{- with .Values.service.ipFamilies }}
+  ipFamilies: {{ toJson . }}
+  {{- end }}
   selector:
     {{- include "hub.selector" . | nindent 4 }}
   ports:

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use towline_agent::release;
 use towline_link::client::{HubClient, call, collect};
+use towline_link::net::{HubUrl, is_loopback};
 use towline_link::wire::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest};
 use towline_model::ReleaseKey;
 use towline_render::{chart, yaml};
@@ -173,7 +174,8 @@ impl AgentInstaller<'_> {
     }
 
     fn warn_if_only_loopback(&self, hub_urls: &[String]) {
-        let is_only_loopback = hub_urls.iter().all(|url| url.contains("//127.0.0.1:"));
+        let mut urls = hub_urls.iter().flat_map(|url| url.parse::<HubUrl>());
+        let is_only_loopback = urls.all(|url| is_loopback(url.host()));
         if is_only_loopback && self.settings.agent_values["hub"]["url"].is_null() {
             tracing::warn!(
                 "the agent of {} will dial loopback; \

@@ -1,7 +1,7 @@
 //! Serves the web page over HTTP, on loopback. It answers only a caller that has the secret in its
 //! URL and that names a loopback host.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,12 +100,28 @@ async fn serve_once_connected(
         .clone();
     anyhow::ensure!(problem.is_empty(), problem);
 
+    // `localhost` may mean either family, to a browser or to ssh. A machine may also lack IPv6.
+    let address = listener.local_addr()?;
+    let ipv6_listener = if address.ip() == Ipv4Addr::LOCALHOST {
+        TcpListener::bind((Ipv6Addr::LOCALHOST, address.port()))
+            .await
+            .ok()
+    } else {
+        None
+    };
+
     let secret = random_id();
-    announce(format!("http://{}/{secret}/", listener.local_addr()?))?;
+    announce(format!("http://{address}/{secret}/"))?;
 
     let server = Arc::new(Server { secret, fleet });
     let router = Router::new().fallback(handle_request).with_state(server);
-    Ok(axum::serve(listener, router).await?)
+    let Some(ipv6_listener) = ipv6_listener else {
+        return Ok(axum::serve(listener, router).await?);
+    };
+    tokio::select! {
+        result = axum::serve(listener, router.clone()) => Ok(result?),
+        result = axum::serve(ipv6_listener, router) => Ok(result?),
+    }
 }
 
 async fn handle_request(State(server): State<Arc<Server>>, request: Request) -> Response {
