@@ -20,6 +20,7 @@ pub fn http_client(
     let builder = || {
         reqwest::Client::builder()
             .user_agent(USER_AGENT)
+            .proxy(reqwest::Proxy::custom(towline_link::net::proxy_for))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
             .tls_danger_accept_invalid_certs(insecure_skip_tls_verify)
