@@ -5,6 +5,9 @@
 # its makers' release, checked against the checksum that they publish.
 
 KUBERNETES_VERSION=1.34.3
+# The oldest supported version, and the last one without today's aggregated discovery.
+# shellcheck disable=SC2034 # scripts/test reads it.
+OLD_KUBERNETES_VERSIONS=(1.25.3 1.29.4)
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
 ETCD_CONDA_VERSION=3.4.16
@@ -165,6 +168,14 @@ need() {
     done
     die "cannot get $program; put it on PATH, or install micromamba and try again"
   done
+}
+
+# Prints a folder with the control plane of another VERSION of Kubernetes, for TOWLINE_CONTROL_PLANE.
+# The current version must be on PATH already.
+control_plane_folder() {
+  local TOOLS="$TOOLS/kubernetes-$1" KUBERNETES_VERSION=$1 PATH=$PATH
+  need kube-apiserver kube-controller-manager
+  echo "$TOOLS/bin"
 }
 
 # A browser needs too many libraries to be unpacked into the cache, so root gets the distribution's packages.

@@ -356,21 +356,14 @@ fn an_edit_is_reported_and_repaired_even_if_the_api_server_refuses_dry_runs() {
     apply_and_wait(&hub, &profile);
 
     // A policy refuses dry runs on ConfigMaps, which the agent uses to confirm drift.
-    let config_map_updates = json!({
-        "resourceRules": [{
-            "apiGroups": [""],
-            "apiVersions": ["v1"],
-            "operations": ["UPDATE"],
-            "resources": ["configmaps"],
-        }],
-        "namespaceSelector": {"matchLabels": {"name": site.namespace}},
-    });
-    let validation = json!({
-        "expression": "!request.dryRun",
-        "message": "no rehearsals",
-        "reason": "Forbidden",
-    });
-    create_admission_policy(&site, config_map_updates, validation);
+    let config_map_updates = json!([{
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["UPDATE"],
+        "resources": ["configmaps"],
+    }]);
+    let is_dry_run = |request: &Value| request["dryRun"] == true;
+    let _policy = AdmissionPolicy::deny(&site, &config_map_updates, is_dry_run, "no rehearsals");
     let edit = json!({"data": {"version": "edited"}});
     let dry_run = site.path("configmaps/web?dryRun=All");
     wait_until(|| site.cluster.try_request("PATCH", &dry_run, &edit).is_err());

@@ -210,24 +210,6 @@ fn has_event(site: &Site, reason: &str) -> bool {
     event_reasons(site).iter().any(|seen| seen == reason)
 }
 
-/// Creates a ValidatingAdmissionPolicy, and a binding that denies what fails its validation. Both
-/// are named after the site's namespace. The API server takes a moment to start enforcing them.
-fn create_admission_policy(site: &Site, match_constraints: Value, validation: Value) {
-    let policy = json!({
-        "metadata": {"name": site.namespace},
-        "spec": {"matchConstraints": match_constraints, "validations": [validation]},
-    });
-    let policies = format!("{ADMISSION}/validatingadmissionpolicies");
-    site.cluster.request("POST", &policies, &policy);
-
-    let binding = json!({
-        "metadata": {"name": site.namespace},
-        "spec": {"policyName": site.namespace, "validationActions": ["Deny"]},
-    });
-    let bindings = format!("{ADMISSION}/validatingadmissionpolicybindings");
-    site.cluster.request("POST", &bindings, &binding);
-}
-
 // Waiting and asserting.
 
 #[track_caller]

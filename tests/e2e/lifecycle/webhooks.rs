@@ -120,12 +120,8 @@ fn an_upgrade_that_a_policy_rejects_is_retried_without_ever_uninstalling() {
     apply_and_wait(&hub, &with_options(web_profile(&site, json!({})), &options));
 
     // A policy now refuses every write to a ConfigMap.
-    let config_map_writes = json!({
-        "resourceRules": admission_rules("configmaps", &["CREATE", "UPDATE"]),
-        "namespaceSelector": namespace_selector(&site),
-    });
-    let validation = json!({"expression": "false", "message": "frozen"});
-    create_admission_policy(&site, config_map_writes, validation);
+    let config_map_writes = admission_rules("configmaps", &["CREATE", "UPDATE"]);
+    let policy = AdmissionPolicy::deny(&site, &config_map_writes, |_| true, "frozen");
     await_creation_refused(&site, "configmaps");
 
     // The upgrade fails three times, all counted in one Event, and the release stays healthy.
@@ -147,11 +143,7 @@ fn an_upgrade_that_a_policy_rejects_is_retried_without_ever_uninstalling() {
     assert_eq!(hub.await_message("web", "frozen")["health"], "Healthy");
 
     // Without the policy, the upgrade succeeds on the same Deployment.
-    let binding = format!(
-        "{ADMISSION}/validatingadmissionpolicybindings/{}",
-        site.namespace
-    );
-    site.cluster.request("DELETE", &binding, &Value::Null);
+    drop(policy);
     hub.wait("profile/web", "healthy");
     assert_eq!(uid(&site, "deployments/web"), deployment);
     assert_eq!(site.helm_history("web").len(), 2);

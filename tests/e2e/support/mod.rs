@@ -6,6 +6,7 @@
 //!
 //! All traffic stays on loopback, and every process ends when its handle is dropped.
 
+mod admission;
 mod api_proxy;
 mod assertions;
 mod browser;
@@ -27,6 +28,7 @@ mod simulated_agents;
 mod site;
 mod tcp_proxy;
 
+pub use admission::AdmissionPolicy;
 pub use api_proxy::{ApiProxy, Fault};
 pub use assertions::*;
 pub use browser::Browser;
