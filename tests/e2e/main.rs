@@ -13,6 +13,7 @@
 //! | `access`, `operators` | Join tokens, certificates, roles and the audit log. |
 //! | `air_gap` | Offline sites, bundles and images. |
 //! | `bridge` | Driving the hub from a management cluster. |
+//! | `clusters` | IPv6, proxies, PodSecurity and kubeconfigs. |
 //! | `corpus`, `manifests` | Reading manifests, and the command line's errors. |
 //! | `daemon_set` | The agent's chart, its leader election and its permissions. |
 //! | `estate` | Running a fleet: Git, secrets, approvals, removals and adoption. |
@@ -60,6 +61,7 @@ mod access;
 mod air_gap;
 mod basics;
 mod bridge;
+mod clusters;
 mod corpus;
 mod daemon_set;
 mod estate;

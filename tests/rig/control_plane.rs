@@ -4,7 +4,7 @@
 //! is how the tests run on other versions of Kubernetes.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -23,10 +23,58 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How much of a process's log is shown when it ends unexpectedly.
 const LOG_TAIL_BYTES: usize = 2_000;
 
+/// The ways in which a control plane can differ from the usual one.
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// The API server listens on `::1`, and IPv6 is the first of the Services' two families.
+    pub is_ipv6: bool,
+    /// The default level of PodSecurity is `restricted`.
+    pub is_restricted: bool,
+}
+
+impl Options {
+    fn api_ip(self) -> IpAddr {
+        if self.is_ipv6 {
+            Ipv6Addr::LOCALHOST.into()
+        } else {
+            Ipv4Addr::LOCALHOST.into()
+        }
+    }
+
+    fn service_ranges(self) -> &'static str {
+        if self.is_ipv6 {
+            "fd00:96::/112,10.96.0.0/16"
+        } else {
+            "10.96.0.0/16"
+        }
+    }
+
+    fn admission_configuration(self) -> serde_json::Value {
+        let level = if self.is_restricted {
+            "restricted"
+        } else {
+            "privileged"
+        };
+        json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "AdmissionConfiguration",
+            "plugins": [{
+                "name": "PodSecurity",
+                "configuration": {
+                    "apiVersion": "pod-security.admission.config.k8s.io/v1",
+                    "kind": "PodSecurityConfiguration",
+                    "defaults": {"enforce": level},
+                },
+            }],
+        })
+    }
+}
+
 /// The three processes, which are killed when this is dropped.
 pub struct ControlPlane {
     /// The working directory of the processes, with their credentials, data and logs.
     folder: PathBuf,
+    options: Options,
     /// Each process with the name of its program, in the order of starting.
     processes: Vec<(&'static str, Child)>,
 }
@@ -63,9 +111,10 @@ fn locate(program: &str) -> anyhow::Result<PathBuf> {
 impl ControlPlane {
     /// Starts the control plane in `folder`, and returns it with an administrator's client. The
     /// file `kubeconfig` appears there only when everything is ready.
-    pub async fn start(folder: &Path) -> anyhow::Result<(Self, kube::Client)> {
+    pub async fn start(folder: &Path, options: Options) -> anyhow::Result<(Self, kube::Client)> {
         let mut plane = Self {
             folder: folder.to_owned(),
+            options,
             processes: Vec::new(),
         };
         let [etcd_port, etcd_peer_port, api_port] = free_ports();
@@ -103,22 +152,29 @@ impl ControlPlane {
     }
 
     fn spawn_api_server(&mut self, etcd_port: u16, port: u16) -> anyhow::Result<()> {
+        let admission = self.options.admission_configuration().to_string();
+        fs::write(self.folder.join("admission.json"), admission)?;
+        let ip = self.options.api_ip();
+        let service_ranges = self.options.service_ranges();
+
         // With aggregator routing, a webhook is reached through its endpoints. Pods here have no
         // address, so there are no endpoints, and the API server never dials a Service.
         let arguments = format!(
             "--etcd-servers=http://127.0.0.1:{etcd_port}
              --secure-port={port}
-             --bind-address=127.0.0.1
-             --advertise-address=127.0.0.1
+             --bind-address={ip}
+             --advertise-address={ip}
              --endpoint-reconciler-type=none
              --enable-aggregator-routing
              --tls-cert-file=server.crt
              --tls-private-key-file=server.key
+             --client-ca-file=ca.crt
              --token-auth-file=tokens.csv
              --service-account-key-file=sa.pub
              --service-account-signing-key-file=sa.key
              --service-account-issuer=https://kubernetes.default.svc
-             --service-cluster-ip-range=10.96.0.0/16
+             --service-cluster-ip-range={service_ranges}
+             --admission-control-config-file=admission.json
              --authorization-mode=RBAC
              --allow-privileged"
         );
@@ -148,11 +204,12 @@ impl ControlPlane {
         let server_key = KeyPair::generate()?;
         let account_key = KeyPair::generate()?;
         let token = random_id();
-        let server =
-            CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
+        let address = SocketAddr::new(self.options.api_ip(), port);
+        let server = CertificateParams::new([address.ip().to_string()])?
+            .signed_by(&server_key, &authority)?;
 
         let cluster = json!({
-            "server": format!("https://127.0.0.1:{port}"),
+            "server": format!("https://{address}"),
             "certificate-authority": self.folder.join("ca.crt"),
         });
         let kubeconfig = json!({
@@ -167,6 +224,7 @@ impl ControlPlane {
 
         for (name, content) in [
             ("ca.crt", authority.pem()),
+            ("ca.key", authority.key().serialize_pem()),
             ("server.crt", server.pem()),
             ("server.key", server_key.serialize_pem()),
             ("sa.key", account_key.serialize_pem()),

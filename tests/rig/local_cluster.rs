@@ -2,6 +2,9 @@
 //!
 //! `local-cluster DIR` writes `DIR/kubeconfig` once it is ready. It runs until it gets SIGTERM or
 //! SIGINT, or, with `--until-stdin-closes`, until its standard input closes. It then removes `DIR`.
+//!
+//! With `--ipv6` the API server listens on `::1` alone, and Services get IPv6 first and IPv4 second.
+//! With `--restricted` that is the level of PodSecurity in every namespace that names no other.
 
 mod control_plane;
 mod kubelet;
@@ -9,7 +12,7 @@ mod kubelet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use control_plane::ControlPlane;
+use control_plane::{ControlPlane, Options};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main(flavor = "current_thread")]
@@ -18,14 +21,14 @@ async fn main() -> anyhow::Result<()> {
     let folder = std::env::args_os()
         .nth(1)
         .map(PathBuf::from)
-        .context("usage: local-cluster DIR [--until-stdin-closes]")?;
+        .context("usage: local-cluster DIR [--until-stdin-closes] [--ipv6] [--restricted]")?;
     // The folder is removed afterwards, so it must not be one that already exists.
     std::fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (notify_closed, stdin_closed) = tokio::sync::oneshot::channel();
-    if std::env::args().any(|argument| argument == "--until-stdin-closes") {
+    if has_flag("--until-stdin-closes") {
         std::thread::spawn(|| {
             _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             notify_closed.send(())
@@ -42,9 +45,17 @@ async fn main() -> anyhow::Result<()> {
     result
 }
 
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|argument| argument == flag)
+}
+
 /// Runs the control plane and the simulated kubelet, until one of the processes ends.
 async fn serve(folder: &Path) -> anyhow::Result<()> {
-    let (mut plane, client) = ControlPlane::start(&folder.canonicalize()?).await?;
+    let options = Options {
+        is_ipv6: has_flag("--ipv6"),
+        is_restricted: has_flag("--restricted"),
+    };
+    let (mut plane, client) = ControlPlane::start(&folder.canonicalize()?, options).await?;
     tokio::select! {
         failed = plane.watch_processes() => failed,
         () = kubelet::run(client) => Ok(()),

@@ -27,19 +27,24 @@ impl Cluster {
     /// Returns the shared cluster that most tests use. The first call starts it.
     pub fn first() -> &'static Self {
         static CLUSTER: OnceLock<Cluster> = OnceLock::new();
-        CLUSTER.get_or_init(Self::start)
+        CLUSTER.get_or_init(|| Self::start(&[]))
     }
 
     /// Returns the other shared cluster, for tests that need two.
     pub fn second() -> &'static Self {
         static CLUSTER: OnceLock<Cluster> = OnceLock::new();
-        CLUSTER.get_or_init(Self::start)
+        CLUSTER.get_or_init(|| Self::start(&[]))
     }
 
     /// Starts a private cluster, for a test that changes cluster-wide state. The cluster ends when
     /// the returned process handle is dropped.
     pub fn start_private() -> (&'static Self, Option<Child>) {
-        let mut cluster = Self::start();
+        Self::start_private_with(&[])
+    }
+
+    /// Starts a private cluster with these flags of `local-cluster`, such as `--ipv6`.
+    pub fn start_private_with(flags: &[&str]) -> (&'static Self, Option<Child>) {
+        let mut cluster = Self::start(flags);
         let control_plane = cluster.control_plane.take();
         (Box::leak(Box::new(cluster)), control_plane)
     }
@@ -62,12 +67,13 @@ impl Cluster {
         }
     }
 
-    fn start() -> Self {
+    fn start(flags: &[&str]) -> Self {
         let folder = std::env::temp_dir().join(unique_name("towline-cluster"));
         let kubeconfig = folder.join("kubeconfig");
         let mut process = Command::new(rig_path("local-cluster"))
             .arg(folder)
             .arg("--until-stdin-closes")
+            .args(flags)
             .stdin(Stdio::piped())
             .spawn()
             .unwrap();

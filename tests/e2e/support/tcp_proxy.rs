@@ -81,7 +81,12 @@ impl TcpProxy {
 
     /// Starts a proxy that speaks HTTP CONNECT.
     pub fn tunnelling_to(target: SocketAddr) -> Self {
-        Self::start(unique_address(), target, Handshake::Connect)
+        Self::tunnelling_at(unique_address(), target)
+    }
+
+    /// Starts such a proxy on a given address.
+    pub fn tunnelling_at(address: SocketAddr, target: SocketAddr) -> Self {
+        Self::start(address, target, Handshake::Connect)
     }
 
     /// Starts a proxy that terminates TLS, and returns it with its private CA's certificate.
