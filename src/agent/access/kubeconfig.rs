@@ -55,7 +55,8 @@ pub fn read_data_or_file(
         let content = decoded.with_context(|| format!("{name}-data is not base64"))?;
         return Ok(Some(content));
     }
-    let Some(path) = non_empty(path) else {
+    // `kube` has put the kubeconfig's folder in front of each relative path, even an empty one.
+    let Some(path) = non_empty(path).filter(|path| !path.ends_with('/')) else {
         return Ok(None);
     };
     let content = std::fs::read(path).with_context(|| format!("cannot read the {name} {path}"))?;
