@@ -1,7 +1,7 @@
 //! Runs etcd, kube-apiserver and kube-controller-manager, which must be on `PATH`.
 //!
-//! If `TOWLINE_CONTROL_PLANE` names a folder, the programs that are in it are taken from there. That
-//! is how the tests run on other versions of Kubernetes.
+//! If `TOWLINE_CONTROL_PLANE` names a folder, the programs that are in it are taken from there.
+//! That is how the tests run on other versions of Kubernetes.
 
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -92,7 +92,7 @@ fn free_ports() -> [u16; 3] {
     }
 }
 
-/// Returns the path of `program` in `TOWLINE_CONTROL_PLANE`, or just its name for a search of `PATH`.
+/// Returns the path of `program` in `TOWLINE_CONTROL_PLANE`, or its name for a search of `PATH`.
 fn locate(program: &str) -> anyhow::Result<PathBuf> {
     let Some(folder) = std::env::var_os("TOWLINE_CONTROL_PLANE") else {
         return Ok(program.into());

@@ -3,7 +3,7 @@
 //! `local-cluster DIR` writes `DIR/kubeconfig` once it is ready. It runs until it gets SIGTERM or
 //! SIGINT, or, with `--until-stdin-closes`, until its standard input closes. It then removes `DIR`.
 //!
-//! With `--ipv6` the API server listens on `::1` alone, and Services get IPv6 first and IPv4 second.
+//! With `--ipv6` the API server listens on `::1` alone, and IPv6 is the Services' first family.
 //! With `--restricted` that is the level of PodSecurity in every namespace that names no other.
 
 mod control_plane;

@@ -1,5 +1,5 @@
-//! Reads `NO_PROXY` by the rules of Go's `golang.org/x/net/http/httpproxy`, so that one value serves
-//! towline, kubectl, Helm and containerd alike.
+//! Reads `NO_PROXY` by the rules of Go's `golang.org/x/net/http/httpproxy`, so that one value
+//! serves towline, kubectl, Helm and containerd alike.
 //!
 //! There is one addition: an IPv6 address may be in brackets even if it has no port.
 

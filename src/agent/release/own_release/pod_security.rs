@@ -1,5 +1,5 @@
-//! Sees to it that PodSecurity admits the agent's own pods. Bare mode uses the node's network, which
-//! only the level `privileged` allows.
+//! Sees to it that PodSecurity admits the agent's own pods. Bare mode uses the node's network,
+//! which only the level `privileged` allows.
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::PostParams;
@@ -22,8 +22,8 @@ pub fn agent_namespace_object(name: &str, values: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }
 
-/// Creates the agent's namespace. One that exists is left as it is, since its level may be someone's
-/// decision, and may protect others.
+/// Creates the agent's namespace. One that exists is left as it is, since its level may be
+/// someone's decision, and may protect others.
 pub async fn ensure_agent_namespace(api: &ApiServer, name: &str, values: &Value) -> Result<()> {
     let target = ApiTarget::object::<Namespace>(None, name);
     if api.get_metadata(&target).await?.is_some() {
