@@ -10,7 +10,7 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
 use towline_model::{Release, ReleaseKey, ReleaseOptions, Removal};
 
-use super::attempt::{OperationDeadline, ProgressNote, Reporter};
+use super::attempt::{WaitDeadline, ProgressNote, Reporter};
 use super::error::Result;
 use super::helm::{ChartObject, History, ReleaseRecords};
 use super::kubernetes::{ApiServer, ApiTarget, ClusterAccess};
@@ -44,7 +44,7 @@ pub struct ReleaseClient<'a> {
     key: &'a ReleaseKey,
     options: &'a ReleaseOptions,
     profile_api: ApiServer,
-    deadline: OperationDeadline,
+    deadline: WaitDeadline,
     /// The CRDs that the applier has yet to apply. They are kept here because each step builds its
     /// own applier.
     pending_crds: Mutex<Vec<ChartObject>>,
@@ -84,7 +84,7 @@ impl<'a> ReleaseClient<'a> {
             key,
             options,
             profile_api,
-            deadline: OperationDeadline::new(options, now),
+            deadline: WaitDeadline::new(options),
             pending_crds: Mutex::default(),
             kept_objects: Mutex::default(),
         }
@@ -224,10 +224,9 @@ impl<'a> ReleaseClient<'a> {
         state::record_job_outcomes(&self.site.store, self.monitor(), ledger, jobs).await
     }
 
-    /// Begins another piece of work at `now`, with fresh discovery and the whole timeout.
+    /// Begins another piece of work at `now`, with fresh discovery.
     pub(super) fn restart(&mut self, now: Instant) {
         self.discovery_since = now;
-        self.deadline.restart(now);
     }
 
     /// Redacts the error, if there is one, and notes in it whether webhooks had been applied.

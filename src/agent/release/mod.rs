@@ -30,7 +30,7 @@
 //! | `kubernetes` | Calls, discovery, watches and Events; Secrets as storage |
 //! | `helm` | Helm's records, manifests and marks; choosing the next revision |
 //! | `masking` | Keeping secrets out of text |
-//! | `attempt` | The deadline and the progress reports of one attempt |
+//! | `attempt` | The deadlines and the progress reports of one attempt |
 //! | `monitor` | Health and changes, from shared watches |
 //! | `state` | The ledger, and the copy of the deployed record |
 //! | `retention` | Keeping volumes and their passwords when objects are deleted |

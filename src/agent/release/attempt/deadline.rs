@@ -1,53 +1,34 @@
-//! The time by which an install, upgrade, rollback or uninstall must end.
+//! The time by which one wait must end. As in Helm, each hook and each wait gets the whole timeout.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_model::ReleaseOptions;
 
-use crate::release::concurrency::lock;
-
-/// Even a wait that begins after the deadline gets this long, so that it can look once.
+/// However short the timeout is, a wait gets this long, so that it can look once.
 const MIN_WAIT: Duration = Duration::from_secs(2);
 
-/// One deadline for all waits of an operation. It never reads the clock itself.
-pub struct OperationDeadline {
+/// Gives each wait of an operation its deadline. It never reads the clock itself.
+pub struct WaitDeadline {
     timeout: Duration,
-    /// The timeout as the profile gives it, for messages.
-    timeout_seconds: u64,
-    expires_at: Mutex<Instant>,
 }
 
-impl OperationDeadline {
-    /// Starts the profile's timeout at `now`.
-    pub fn new(options: &ReleaseOptions, now: Instant) -> Self {
+impl WaitDeadline {
+    /// Takes the profile's timeout.
+    pub fn new(options: &ReleaseOptions) -> Self {
         Self {
             timeout: options.timeout(),
-            timeout_seconds: options.timeout_seconds,
-            expires_at: Mutex::new(now + options.timeout()),
         }
-    }
-
-    /// Starts the whole timeout again at `now`.
-    pub fn restart(&self, now: Instant) {
-        *lock(&self.expires_at) = now + self.timeout;
-    }
-
-    /// Gives back time that must not count against the operation.
-    pub fn extend(&self, time: Duration) {
-        *lock(&self.expires_at) += time;
     }
 
     /// Returns when a wait that begins at `now` has to give up.
     pub fn for_wait_from(&self, now: Instant) -> Instant {
-        let expires_at = *lock(&self.expires_at);
-        expires_at.max(now + MIN_WAIT)
+        now + self.timeout.max(MIN_WAIT)
     }
 
     /// Returns the end of a sentence about a wait that gave up: "within the timeout of 300 s".
     pub fn within_timeout(&self) -> String {
-        format!("within the timeout of {} s", self.timeout_seconds)
+        format!("within the timeout of {} s", self.timeout.as_secs())
     }
 }
 
@@ -56,27 +37,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn waits_share_one_deadline_and_each_can_look_once() {
-        let options = ReleaseOptions {
-            timeout_seconds: 60,
-            ..ReleaseOptions::default()
-        };
+    fn each_wait_gets_the_whole_timeout_and_can_look_once() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        // The columns are the restart, the extension, the start of the wait and its end.
+        // The columns are the timeout, the start of the wait and its end.
         let cases = [
-            ("the first wait", None, 0, 0, 60),
-            ("a later wait", None, 0, 40, 60),
-            ("a wait after the deadline", None, 0, 90, 92),
-            ("time was given back", None, 30, 40, 90),
-            ("a rollback starts afresh", Some(70), 0, 70, 130),
+            ("the first wait", 60, 0, 60),
+            ("a later wait", 60, 90, 150),
+            ("a very short timeout", 1, 90, 92),
         ];
-        for (case, restarted_at, extension, now, expected) in cases {
-            let deadline = OperationDeadline::new(&options, start);
-            if let Some(seconds) = restarted_at {
-                deadline.restart(at(seconds));
-            }
-            deadline.extend(Duration::from_secs(extension));
+        for (case, timeout_seconds, now, expected) in cases {
+            let deadline = WaitDeadline::new(&ReleaseOptions {
+                timeout_seconds,
+                ..ReleaseOptions::default()
+            });
             assert_eq!(deadline.for_wait_from(at(now)), at(expected), "{case}");
         }
     }

@@ -49,8 +49,9 @@ pub struct InventoryEntry {
 
 impl InventoryEntry {
     fn new(object: ObjectRef, json: &Value) -> Self {
-        let number = |key| annotation(json, key)?.trim().parse().ok();
-        let wave = number("argocd.argoproj.io/sync-wave").or_else(|| number("helm.sh/hook-weight"));
+        // Argo CD falls back to `helm.sh/hook-weight`, which Helm ignores on what is no hook.
+        let wave = annotation(json, "argocd.argoproj.io/sync-wave")
+            .and_then(|wave| wave.trim().parse().ok());
         Self {
             has_keep_policy: has_keep_policy(json),
             is_expiring_job: object.is_job() && !json["spec"]["ttlSecondsAfterFinished"].is_null(),

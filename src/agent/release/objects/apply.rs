@@ -12,7 +12,7 @@ use towline_model::{
 
 use super::delete::Deleter;
 use super::write::{ObjectWrite, Purpose, Written};
-use crate::release::attempt::{OperationDeadline, Reporter};
+use crate::release::attempt::{Reporter, WaitDeadline};
 use crate::release::concurrency::lock;
 use crate::release::error::{Error, Result};
 use crate::release::helm::ChartObject;
@@ -44,7 +44,7 @@ pub struct ApplyOptions<'a> {
 pub struct Applier<'a> {
     pub cluster: ClusterAccess<'a>,
     pub reporter: &'a Reporter<'a>,
-    pub deadline: &'a OperationDeadline,
+    pub deadline: &'a WaitDeadline,
     pub deleter: Deleter<'a>,
     pub key: &'a ReleaseKey,
     pub options: &'a ReleaseOptions,

@@ -155,8 +155,8 @@ pub async fn resolve_when_served(applier: &Applier<'_>, object: &ObjectRef) -> R
 
 /// Waits until the kind of at least one of `objects` is served.
 ///
-/// An operator may take any time to bring its CRD, so the wait does not count against the
-/// operation's timeout unless the release is atomic.
+/// An operator may take any time to bring its CRD, so the timeout applies only if the release is
+/// atomic.
 pub async fn wait_for_any_kind(applier: &Applier<'_>, objects: &[&ObjectRef]) -> Result<()> {
     let Some(first) = objects.first() else {
         return Ok(());
@@ -183,9 +183,6 @@ pub async fn wait_for_any_kind(applier: &Applier<'_>, objects: &[&ObjectRef]) ->
                 .await?
                 .is_some()
             {
-                if !applier.options.atomic {
-                    applier.deadline.extend(started_at.elapsed());
-                }
                 applier.reporter.step(&format!("applying {object}"));
                 return Ok(());
             }

@@ -13,7 +13,7 @@ use towline_model::text::counted;
 use towline_model::{DeletionPropagation, Namespace, ReleaseKey, health};
 use towline_render::chart::uninstall_rank;
 
-use crate::release::attempt::{OperationDeadline, Reporter};
+use crate::release::attempt::{WaitDeadline, Reporter};
 use crate::release::concurrency::{in_parallel, lock};
 use crate::release::error::{Error, Result};
 use crate::release::helm::marks::{has_keep_policy, is_kept_with_data, is_owned_by};
@@ -44,7 +44,7 @@ pub struct DeleteOptions<'a> {
 pub struct Deleter<'a> {
     pub cluster: ClusterAccess<'a>,
     pub reporter: &'a Reporter<'a>,
-    pub deadline: &'a OperationDeadline,
+    pub deadline: &'a WaitDeadline,
     pub key: &'a ReleaseKey,
     /// This Namespace is never deleted.
     pub agent_namespace: &'a Namespace,

@@ -233,7 +233,7 @@ mod tests {
         }
         assert_eq!(
             order,
-            ["-2: shop early", "0: unreadable", "3: later weighted"]
+            ["-2: shop early", "0: unreadable weighted", "3: later"]
         );
     }
 }

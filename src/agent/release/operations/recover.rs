@@ -1,6 +1,5 @@
 //! Does what the profile's options ask for after an install or upgrade has failed.
 
-use tokio::time::Instant;
 use towline_model::{Release, ReleaseOptions};
 
 use super::candidate::{Candidate, Operation};
@@ -162,7 +161,6 @@ impl FailedAttempt<'_> {
     async fn uninstall(&self, ledger: &mut Ledger) -> Result<()> {
         let applier = &self.runner.applier;
         let record = &self.candidate.record;
-        applier.deadline.restart(Instant::now());
         delete_hook_leftovers(&applier.cluster, ledger, LeftoverSelection::All).await?;
         let how = DeleteOptions {
             waits_for_all: true,

@@ -3,7 +3,6 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
-use tokio::time::Instant;
 use towline_model::text::counted;
 use towline_model::{DeletionPropagation, ReleaseKey, ReleaseOptions, health};
 
@@ -59,7 +58,6 @@ impl OperationRunner<'_> {
         how: &ApplyOptions<'_>,
     ) -> Result<DeployOutcome> {
         let names = candidate.operation.names();
-        self.applier.deadline.restart(Instant::now());
         let description = format!("{} under way", names.title);
         self.records
             .write(

@@ -2,7 +2,6 @@
 //! removed.
 
 use jiff::Timestamp;
-use tokio::time::Instant;
 use towline_model::ReleaseOptions;
 
 use crate::release::attempt::Reporter;
@@ -33,7 +32,6 @@ impl Uninstaller<'_> {
     /// Deletes the release's objects, records and ledger. Returns the names of what was kept.
     pub async fn uninstall(&self, mut ledger: Ledger) -> Result<Vec<String>> {
         self.reporter.add_stored_masks(ledger.masks.as_ref());
-        self.applier.deadline.restart(Instant::now());
         let history = self.records.history().await?;
         let mut latest = self.read_latest(&history, &ledger).await?;
         let mut progress = match ledger.intent {

@@ -55,7 +55,6 @@ async fn wait_for_daemon_set(
         let now = Instant::now();
         if pods.new_ready > most_new_pods {
             most_new_pods = pods.new_ready;
-            deadline.restart(now);
             give_up_at = deadline.for_wait_from(now);
         }
 
