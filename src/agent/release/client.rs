@@ -10,7 +10,7 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
 use towline_model::{Release, ReleaseKey, ReleaseOptions, Removal};
 
-use super::attempt::{WaitDeadline, ProgressNote, Reporter};
+use super::attempt::{ProgressNote, Reporter, WaitDeadline};
 use super::error::Result;
 use super::helm::{ChartObject, History, ReleaseRecords};
 use super::kubernetes::{ApiServer, ApiTarget, ClusterAccess};

@@ -10,6 +10,7 @@ use axum::serve::ListenerExt;
 use http::StatusCode;
 use serde_json::json;
 use tempfile::NamedTempFile;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::environment::RUNTIME;
@@ -88,6 +89,17 @@ impl ApiProxy {
         self.state.lock().unwrap().hangs_lease_requests = withholds;
     }
 
+    /// Holds back each request whose URL contains `part`, until this is called with `None`.
+    pub fn hold_requests(&self, part: Option<&str>) {
+        let state = self.state.lock().unwrap();
+        state.held_url_part.send_replace(part.map(str::to_owned));
+    }
+
+    /// Makes the API server answer discovery as it did before Kubernetes 1.27.
+    pub fn hide_aggregated_discovery(&self) {
+        self.state.lock().unwrap().hides_aggregated_discovery = true;
+    }
+
     /// Returns the method and path of the request that got the fault. If that request is to take
     /// effect, this stays `None` until the API server has answered it.
     pub fn faulted_request(&self) -> Option<String> {
@@ -116,6 +128,8 @@ struct ProxyState {
     faulted_request: Option<String>,
     hangs_all_requests: bool,
     hangs_lease_requests: bool,
+    held_url_part: watch::Sender<Option<String>>,
+    hides_aggregated_discovery: bool,
 }
 
 impl ProxyState {
@@ -158,6 +172,16 @@ async fn serve(
     let fault = state.lock().unwrap().record(&request);
 
     let (mut head, body) = request.into_parts();
+    let url = head.uri.to_string();
+    let mut held_part = state.lock().unwrap().held_url_part.subscribe();
+    let is_let_through =
+        |part: &Option<String>| !part.as_ref().is_some_and(|part| url.contains(part));
+    _ = held_part.wait_for(is_let_through).await.map(drop);
+    if state.lock().unwrap().hides_aggregated_discovery
+        && matches!(head.uri.path(), "/api" | "/apis")
+    {
+        head.headers.remove("accept");
+    }
     head.headers.remove("host");
     head.headers.remove("accept-encoding");
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();

@@ -243,7 +243,7 @@ impl<'a> DriftWatcher<'a> {
         let cluster = self.client.cluster();
         for (index, object) in self.tracked.iter_mut().enumerate() {
             if object.target.is_none()
-                && let Some(target) = cluster.resolve(&object.entry.object).await?
+                && let Some(target) = cluster.resolve_if_available(&object.entry.object).await?
             {
                 *object = self
                     .client

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `is_unusable_state` | Repeating the call cannot help until a person mends the stored state. |
 //! | `was_undone` | Retry slowly, since each attempt disturbs the workload twice. |
+//! | `is_api_service_down` | Do without that API if possible. Its objects may still exist. |
 //! | `is_conflict` | Read the object again, and retry. |
 //! | Any other | Retry with the usual backoff. |
 
@@ -50,6 +51,8 @@ enum ErrorKind {
     ApiRefusal(Box<ApiRefusal>),
     /// One of the agent's own Secrets is damaged, or has a format that is too new.
     UnusableState,
+    /// The server behind an APIService is down, so nothing is known of its kinds and objects.
+    ApiServiceDown,
     /// Anything else, such as a timeout, a failed hook or a chart that does not render.
     Other,
 }
@@ -90,6 +93,14 @@ impl Error {
         }
     }
 
+    /// Makes the error for an API version whose APIService is down.
+    pub(crate) fn api_service_down(action: String, cause: String) -> Self {
+        Self {
+            kind: ErrorKind::ApiServiceDown,
+            ..Self::new(action, cause)
+        }
+    }
+
     /// Puts `context` in front of the text.
     pub(crate) fn context(mut self, context: &str) -> Self {
         self.action = format!("{context}: {}", self.action);
@@ -111,6 +122,16 @@ impl Error {
     /// Whether the stored state itself is at fault, so that reading it again will not help.
     pub fn is_unusable_state(&self) -> bool {
         matches!(self.kind, ErrorKind::UnusableState)
+    }
+
+    /// Whether an API version could not be used because its APIService is down.
+    pub(crate) fn is_api_service_down(&self) -> bool {
+        matches!(self.kind, ErrorKind::ApiServiceDown)
+    }
+
+    /// Whether the API server was reached, and answered with an error.
+    pub(crate) fn is_api_refusal(&self) -> bool {
+        self.api_refusal().is_some()
     }
 
     /// Whether the API server answered that there is no such object or kind.
@@ -189,7 +210,7 @@ impl Error {
     fn api_refusal(&self) -> Option<&ApiRefusal> {
         match &self.kind {
             ErrorKind::ApiRefusal(refusal) => Some(refusal),
-            ErrorKind::UnusableState | ErrorKind::Other => None,
+            ErrorKind::UnusableState | ErrorKind::ApiServiceDown | ErrorKind::Other => None,
         }
     }
 }

@@ -27,6 +27,15 @@ impl ClusterAccess<'_> {
         self.discovery.resolve(object, self.discovery_since).await
     }
 
+    /// Like [`Self::resolve`], but also returns `None` while the kind's APIService is down. This
+    /// is for a caller that tries again later, and never for one that asks if the object exists.
+    pub async fn resolve_if_available(&self, object: &ObjectRef) -> Result<Option<ApiTarget>> {
+        match self.resolve(object).await {
+            Err(error) if error.is_api_service_down() => Ok(None),
+            outcome => outcome,
+        }
+    }
+
     /// Like [`Self::resolve`], for an existing object whose version may have been retired.
     pub async fn resolve_in_any_version(&self, object: &ObjectRef) -> Result<Option<ApiTarget>> {
         self.discovery

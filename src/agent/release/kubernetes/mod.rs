@@ -3,11 +3,13 @@
 //! Start at `client`, which makes the calls. An `ObjectRef` names an object as a manifest does, and
 //! `discovery` resolves it to an `ApiTarget`, which has a URL. `access` bundles the two for the
 //! steps on one release. `metadata` and `managed_fields` read what the API server returns.
+//! `api_services` keeps an APIService that is down from holding up discovery.
 //!
 //! `secrets` uses Secrets as storage, and `state_store` keeps the agent's own state in them.
 //! `watch` follows a kind without end, and `events` writes Kubernetes Events.
 
 mod access;
+mod api_services;
 mod client;
 mod discovery;
 mod events;

@@ -7,6 +7,7 @@ use serde_json::Value;
 use towline_model::text::one_line;
 use towline_model::{DocumentId, Namespace};
 
+use super::api_services::api_service_name;
 use super::metadata;
 use crate::release::error::{Error, Result};
 use crate::release::json;
@@ -113,6 +114,12 @@ impl ObjectRef {
     /// Whether it is a Namespace.
     pub fn is_namespace(&self) -> bool {
         self.has_kind("", "Namespace")
+    }
+
+    /// Whether it is the APIService that serves the API version of `other`.
+    pub fn is_api_service_of(&self, other: &Self) -> bool {
+        self.has_kind("apiregistration.k8s.io", "APIService")
+            && self.name == api_service_name(&other.api_version)
     }
 
     /// Whether it configures mutating or validating admission webhooks.

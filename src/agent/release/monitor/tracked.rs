@@ -23,6 +23,8 @@ pub struct TrackedObject {
     pub(crate) last_write: Option<WriteResult>,
     /// This is `None` if the kind is not served, or cannot be watched.
     pub(super) watch: Option<Arc<KindWatch>>,
+    /// Why nothing is known of the object, if its APIService was down when tracking began.
+    pub(super) outage: Option<Box<str>>,
     /// Only an expiring Job has this.
     pub(super) last_seen_job: Option<Arc<LastSeenJob>>,
 }
@@ -100,6 +102,12 @@ impl TrackedObject {
     }
 
     fn observe<T>(&self, read: impl FnOnce(Observation) -> T) -> T {
+        if let Some(outage) = self.outage.as_deref() {
+            return read(Observation::Unknown(HealthVerdict::new(
+                Health::Unknown,
+                outage,
+            )));
+        }
         let Some(target) = &self.target else {
             return read(Observation::Absent);
         };

@@ -113,6 +113,7 @@ impl Monitor {
             target,
             last_write,
             watch,
+            outage: None,
             last_seen_job,
         }
     }
@@ -127,10 +128,16 @@ impl Monitor {
     ) -> Result<Vec<TrackedObject>> {
         let mut tracked = Vec::new();
         for entry in entries {
-            let target = discovery
-                .resolve_in_any_version(&entry.object, since)
-                .await?;
-            tracked.push(self.track(entry, target, None));
+            let object = match discovery.resolve_in_any_version(&entry.object, since).await {
+                Ok(target) => self.track(entry, target, None),
+                // This must not stop the upgrade that would mend the APIService.
+                Err(error) if error.is_api_service_down() => TrackedObject {
+                    outage: Some(error.to_string().into()),
+                    ..self.track(entry, None, None)
+                },
+                Err(error) => return Err(error),
+            };
+            tracked.push(object);
         }
         Ok(tracked)
     }

@@ -118,10 +118,6 @@ fn first_missing_api<'a>(
     apis: &'a [String],
     capabilities: &chart::ClusterCapabilities,
 ) -> Option<&'a String> {
-    // An API server that is too old for aggregated discovery lists nothing at all.
-    if capabilities.api_versions.is_empty() {
-        return None;
-    }
     apis.iter()
         .find(|api| !capabilities.api_versions.contains(api))
 }
@@ -146,7 +142,7 @@ pub async fn refuse_missing_built_in(
 /// Finds where `object` is served, and waits for its kind if that is not served yet.
 pub async fn resolve_when_served(applier: &Applier<'_>, object: &ObjectRef) -> Result<ApiTarget> {
     loop {
-        if let Some(target) = applier.cluster.resolve(object).await? {
+        if let Some(target) = applier.cluster.resolve_if_available(object).await? {
             return Ok(target);
         }
         Box::pin(wait_for_any_kind(applier, &[object])).await?;
@@ -155,8 +151,8 @@ pub async fn resolve_when_served(applier: &Applier<'_>, object: &ObjectRef) -> R
 
 /// Waits until the kind of at least one of `objects` is served.
 ///
-/// An operator may take any time to bring its CRD, so the timeout applies only if the release is
-/// atomic.
+/// An operator may take any time to bring its CRD, and an APIService to come up. So the timeout
+/// applies only if the release is atomic.
 pub async fn wait_for_any_kind(applier: &Applier<'_>, objects: &[&ObjectRef]) -> Result<()> {
     let Some(first) = objects.first() else {
         return Ok(());
@@ -166,43 +162,52 @@ pub async fn wait_for_any_kind(applier: &Applier<'_>, objects: &[&ObjectRef]) ->
         apply_pending_crd_for(applier, object).await?;
     }
 
-    let reason = format!(
-        "{first} needs the kind {} in {}, which the cluster does not serve yet",
-        first.kind, first.api_version
-    );
     let started_at = Instant::now();
     let give_up_at = applier.deadline.for_wait_from(started_at);
-    let mut is_reported = false;
+    let mut reported = None;
     loop {
         let now = Instant::now();
+        let mut outage = None;
         for object in objects {
-            if applier
-                .cluster
-                .discovery
-                .resolve(object, now)
-                .await?
-                .is_some()
-            {
-                applier.reporter.step(&format!("applying {object}"));
-                return Ok(());
+            match applier.cluster.discovery.resolve(object, now).await {
+                Ok(Some(_)) => {
+                    applier.reporter.step(&format!("applying {object}"));
+                    return Ok(());
+                }
+                Ok(None) => {}
+                Err(error) if error.is_api_service_down() => outage = Some((object, error)),
+                Err(error) => return Err(error),
             }
         }
+
+        let (awaited, reason) = match &outage {
+            Some((object, error)) => ("an APIService", format!("{object} {}", error.action)),
+            None => ("a CRD", describe_missing_kind(first)),
+        };
         if applier.options.atomic && now > give_up_at {
-            let cause = format!(
-                "its CRD did not appear {}",
-                applier.deadline.within_timeout()
-            );
+            let within_timeout = applier.deadline.within_timeout();
+            let cause = match outage {
+                Some((_, error)) => format!("it did not {within_timeout}: {}", error.cause),
+                None => format!("its CRD did not appear {within_timeout}"),
+            };
             return Err(Error::new(reason, cause));
         }
-        if !is_reported && started_at.elapsed() > UNREPORTED_WAIT {
+        if reported != Some(awaited) && started_at.elapsed() > UNREPORTED_WAIT {
             applier
                 .reporter
-                .stalled(&format!("waiting for a CRD: {reason}"));
+                .stalled(&format!("waiting for {awaited}: {reason}"));
             applier.reporter.event("Waiting", &reason);
-            is_reported = true;
+            reported = Some(awaited);
         }
         sleep(poll_interval(started_at.elapsed())).await;
     }
+}
+
+fn describe_missing_kind(object: &ObjectRef) -> String {
+    format!(
+        "{object} needs the kind {} in {}, which the cluster does not serve yet",
+        object.kind, object.api_version
+    )
 }
 
 /// If the chart has the CRD for `object` in a later wave or hook, applies it ahead of its turn.

@@ -13,7 +13,8 @@ use towline_model::text::counted;
 use towline_model::{DeletionPropagation, Namespace, ReleaseKey, health};
 use towline_render::chart::uninstall_rank;
 
-use crate::release::attempt::{WaitDeadline, Reporter};
+use super::outages::{is_namespace_held_by_outage, set_aside_unreachable};
+use crate::release::attempt::{Reporter, WaitDeadline};
 use crate::release::concurrency::{in_parallel, lock};
 use crate::release::error::{Error, Result};
 use crate::release::helm::marks::{has_keep_policy, is_kept_with_data, is_owned_by};
@@ -138,6 +139,7 @@ impl Deleter<'_> {
         mut entries: Vec<&InventoryEntry>,
         how: DeleteOptions<'_>,
     ) -> Result<Vec<String>> {
+        let unreachable = Box::pin(set_aside_unreachable(self, &mut entries)).await?;
         let protected = Box::pin(self.protect_data_of_all(&entries, &how)).await?;
         entries.sort_by_key(|entry| (DeletionStage::of(entry), order_within_stage(entry)));
         let stages: Vec<_> = entries
@@ -151,7 +153,9 @@ impl Deleter<'_> {
             let is_last_stage = index + 1 == stages.len();
             for object in outcome.deleted {
                 if how.waits_for_all || !is_last_stage {
-                    self.wait_until_gone(&object.target, &object.json).await?;
+                    let is_done = |live: &Value| is_namespace_held_by_outage(&object.target, live);
+                    self.wait_until_gone_or(&object.target, &object.json, is_done)
+                        .await?;
                 }
                 deleted.push(object.target.to_string());
             }
@@ -162,6 +166,7 @@ impl Deleter<'_> {
             .other_objects
             .iter()
             .chain(&kept)
+            .chain(&unreachable)
             .map(|name| self.reporter.mask_names(name))
             .collect();
         self.report("Deleted", &deleted);
@@ -191,8 +196,19 @@ impl Deleter<'_> {
 
     /// Waits until `deleted` is gone, or another object has taken its name.
     pub async fn wait_until_gone(&self, target: &ApiTarget, deleted: &Value) -> Result<()> {
+        self.wait_until_gone_or(target, deleted, |_| false).await
+    }
+
+    /// Like [`Self::wait_until_gone`], but also ends once `is_done` holds for the object.
+    async fn wait_until_gone_or(
+        &self,
+        target: &ApiTarget,
+        deleted: &Value,
+        is_done: impl Fn(&Value) -> bool,
+    ) -> Result<()> {
         let mut held_by = String::new();
         let mut is_gone = |live: Option<&Value>| match live {
+            Some(live) if is_done(live) => true,
             Some(live) if live["metadata"]["uid"] == deleted["metadata"]["uid"] => {
                 held_by = describe_finalizers(live);
                 self.reporter

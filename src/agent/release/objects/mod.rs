@@ -2,7 +2,8 @@
 //!
 //! Start at `waves`, which applies all objects of a revision in order. It hands each one to the
 //! `Applier` in `apply`, and waits in `crds` for kinds that the cluster does not serve yet. The
-//! `Deleter` in `delete` prunes and uninstalls.
+//! `Deleter` in `delete` prunes and uninstalls, and `outages` gets it past APIServices that are
+//! down.
 //!
 //! `write` sends one object, and says how that departs from a plain server-side apply. The files
 //! that it uses do no I/O:
@@ -23,6 +24,7 @@ pub mod desired;
 mod dropped;
 mod list_keys;
 mod merge;
+mod outages;
 mod refused_fields;
 mod waves;
 mod write;

@@ -110,7 +110,8 @@ impl WaveApplier<'_> {
         object: &'o ChartObject,
         how: &ApplyOptions<'_>,
     ) -> Result<Option<AppliedObject<'o>>> {
-        let Some(target) = self.applier.cluster.resolve(object.reference()).await? else {
+        let cluster = &self.applier.cluster;
+        let Some(target) = cluster.resolve_if_available(object.reference()).await? else {
             return Ok(None);
         };
         let early_watch = if object.entry.is_expiring_job {

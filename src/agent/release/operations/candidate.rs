@@ -6,6 +6,7 @@ use crate::release::attempt::Reporter;
 use crate::release::error::Result;
 use crate::release::helm::{ChartObject, NextRevision, Record, RevisionStatus};
 use crate::release::hooks::{HookEvent, ScheduledHook, schedule_hooks};
+use crate::release::kubernetes::ObjectRef;
 
 /// An operation that deploys a revision.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -137,6 +138,12 @@ impl Candidate {
     /// Returns the objects of all its hooks.
     pub fn hook_objects(&self) -> impl Iterator<Item = &ChartObject> {
         self.hooks.iter().flat_map(|hook| &hook.objects)
+    }
+
+    /// Whether it has the APIService for the API version of `object`.
+    pub fn serves(&self, object: &ObjectRef) -> bool {
+        let mut objects = self.objects.iter().chain(self.hook_objects());
+        objects.any(|own| own.reference().is_api_service_of(object))
     }
 
     /// Describes it for an Event, such as "podinfo 6.7.0 as revision 2".

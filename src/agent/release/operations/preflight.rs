@@ -87,7 +87,7 @@ impl Preflight<'_> {
         let checks = candidate
             .objects
             .iter()
-            .map(|object| self.check_object(&object.entry, &rights))
+            .map(|object| self.check_object(&object.entry, candidate, &rights))
             .collect();
         Ok(in_parallel(checks).await?.into_iter().flatten().collect())
     }
@@ -123,13 +123,20 @@ impl Preflight<'_> {
     async fn check_object(
         &self,
         entry: &InventoryEntry,
+        candidate: &Candidate,
         rights: &OwnershipRights<'_>,
     ) -> Result<Option<ObjectRef>> {
         let object = &entry.object;
         refuse_missing_built_in(&self.cluster, object).await?;
         if !rights.running.contains(object) {
-            let Some(live) = self.cluster.find_live(object).await? else {
-                return Ok(None);
+            let live = match self.cluster.find_live(object).await {
+                Ok(Some(live)) => live,
+                Ok(None) => return Ok(None),
+                // Only applying the candidate can bring up an APIService that is part of it.
+                Err(error) if error.is_api_service_down() && candidate.serves(object) => {
+                    return Ok(Some(object.clone()));
+                }
+                Err(error) => return Err(error),
             };
             if !rights.takes_ownership {
                 self.check_ownership(entry, &live, rights).await?;

@@ -24,6 +24,8 @@ pub struct OwnerGraph<'a> {
     key: &'a ReleaseKey,
     /// The UIDs of the objects that are about to be deleted.
     deleted_uids: BTreeSet<String>,
+    /// The domains of the API groups of those among them that are custom resources.
+    deleted_domains: BTreeSet<String>,
     /// The owner references of each owner that has been read, by its UID.
     references_by_uid: HashMap<String, Vec<Value>>,
 }
@@ -37,6 +39,11 @@ impl<'a> OwnerGraph<'a> {
             deleted_uids: to_delete
                 .iter()
                 .map(|object| object.uid().to_owned())
+                .collect(),
+            deleted_domains: to_delete
+                .iter()
+                .filter(|object| object.target.is_custom_resource())
+                .map(|object| domain_of(&object.target.resource.group).to_owned())
                 .collect(),
             references_by_uid: HashMap::new(),
         }
@@ -125,8 +132,14 @@ impl<'a> OwnerGraph<'a> {
         let Ok(owner) = ObjectRef::of(&owner, &self.key.namespace) else {
             return Ok(Vec::new());
         };
-        let Some(target) = self.cluster.resolve_in_any_version(&owner).await? else {
-            return Ok(Vec::new());
+        // An owner whose APIService is down cannot be read. It can descend from a deleted object
+        // only by way of an operator, whose kinds share a domain. Then the deletion has to wait.
+        let may_be_related = self.deleted_domains.contains(domain_of(owner.group()));
+        let target = match self.cluster.resolve_in_any_version(&owner).await {
+            Ok(Some(target)) => target,
+            Ok(None) => return Ok(Vec::new()),
+            Err(error) if error.is_api_service_down() && !may_be_related => return Ok(Vec::new()),
+            Err(error) => return Err(error),
         };
         let live = none_if_forbidden(self.cluster.agent_api.get_metadata(&target).await)?;
         let live = live.flatten().unwrap_or_default();
@@ -142,6 +155,12 @@ pub async fn remove_anchor(api: &ApiServer, object: &LiveObject) -> Result<()> {
     let mut references = object.owner_references().to_vec();
     references.retain(|reference| !is_anchor(reference));
     set_owner_references(api, object, references).await
+}
+
+/// Returns the last two labels of an API group, such as `kubevirt.io` for `cdi.kubevirt.io`.
+fn domain_of(group: &str) -> &str {
+    let second_last_dot = group.rmatch_indices('.').nth(1);
+    second_last_dot.map_or(group, |(index, _)| &group[index + 1..])
 }
 
 fn is_anchor(reference: &Value) -> bool {
