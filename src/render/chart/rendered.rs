@@ -184,12 +184,26 @@ fn rendered_objects(
 ) -> Result<Vec<Value>, Error> {
     let not_yaml = |error| ObjectError::RenderedNotYaml { path, error };
     let mut objects = Vec::new();
-    for node in yaml::parse(document, budget).map_err(not_yaml)? {
+    for node in parse_as_helm_does(document, budget).map_err(not_yaml)? {
         let value = node.to_json().map_err(not_yaml)?;
         collect_objects(value, &mut objects)
             .map_err(|NotAnObject| ObjectError::RenderedIncomplete { path })?;
     }
     Ok(objects)
+}
+
+/// Helm never looks at what follows a complete document, up to the next `---`. So a mistake there
+/// is no error.
+fn parse_as_helm_does(
+    text: &str,
+    budget: &mut yaml::Budget,
+) -> Result<Vec<yaml::Node>, yaml::Error> {
+    match yaml::parse(text, budget) {
+        Err(_) if !text.contains("\n---") => {
+            Ok(Vec::from_iter(yaml::parse_first(text.as_bytes(), budget)?))
+        }
+        outcome => outcome,
+    }
 }
 
 /// Returns the objects in YAML that a person wrote, with line numbers in the errors. A `List` gives
@@ -215,12 +229,10 @@ fn collect_objects(mut value: Value, objects: &mut Vec<Value>) -> Result<(), Not
         return Ok(());
     }
 
-    let has_list_kind = value["kind"]
-        .as_str()
-        .is_some_and(|kind| kind.ends_with("List"));
-    if has_list_kind && let Some(items) = value.get_mut("items") {
-        if let Value::Array(items) = items.take() {
-            for item in items {
+    if is_list(&value) {
+        if let Value::Array(items) = value["items"].take() {
+            for mut item in items {
+                inherit_kind(&mut item, &value);
                 collect_objects(item, objects)?;
             }
         }
@@ -233,6 +245,32 @@ fn collect_objects(mut value: Value, objects: &mut Vec<Value>) -> Result<(), Not
     if !is_object {
         return Err(NotAnObject);
     }
+    // A template that joins an empty group and a version makes this, and Kubernetes accepts it.
+    if value["apiVersion"] == "/v1" {
+        value["apiVersion"] = "v1".into();
+    }
     objects.push(value);
     Ok(())
+}
+
+/// Kubernetes' clients go by `items` alone, so a list may have the kind of its items.
+fn is_list(value: &Value) -> bool {
+    let Some(items) = value.get("items") else {
+        return false;
+    };
+    let has_list_kind = value["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("List"));
+    has_list_kind || (items.is_array() && value["metadata"]["name"].is_null())
+}
+
+/// The items of a list such as a `RoleList` need not repeat their API version and kind.
+fn inherit_kind(item: &mut Value, list: &Value) {
+    let list_kind = list["kind"].as_str().unwrap_or_default();
+    let kind = list_kind.strip_suffix("List").unwrap_or(list_kind);
+    let is_untyped = item.is_object() && item["apiVersion"].is_null() && item["kind"].is_null();
+    if is_untyped && !kind.is_empty() {
+        item["apiVersion"] = list["apiVersion"].clone();
+        item["kind"] = kind.into();
+    }
 }

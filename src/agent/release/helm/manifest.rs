@@ -103,6 +103,25 @@ impl ChartObject {
         default_namespace: &Namespace,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<Self>> {
+        let mut objects = Self::parse_with_repeats(manifest, default_namespace, is_wanted)?;
+        objects.reverse();
+        remove_repeats(&mut objects);
+        objects.reverse();
+        Ok(objects)
+    }
+
+    /// Reads the files of `crds/`. Of two objects with the same name, Helm installs the first.
+    pub fn parse_crds_folder(text: &str, default_namespace: &Namespace) -> Result<Vec<Self>> {
+        let mut objects = Self::parse_with_repeats(text, default_namespace, |_| true)?;
+        remove_repeats(&mut objects);
+        Ok(objects)
+    }
+
+    fn parse_with_repeats(
+        manifest: &str,
+        default_namespace: &Namespace,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Self>> {
         let mut objects = Vec::new();
         let add = |json| -> Result<()> {
             objects.push(Self::new(&json, default_namespace)?);
@@ -111,11 +130,6 @@ impl ChartObject {
         run_blocking(manifest.len(), || {
             chart::for_each_object(manifest, is_wanted, add)
         })?;
-
-        let mut seen = BTreeSet::new();
-        objects.reverse();
-        objects.retain(|object| seen.insert(object.reference().clone()));
-        objects.reverse();
         Ok(objects)
     }
 
@@ -144,6 +158,12 @@ impl ChartObject {
         deserializer.disable_recursion_limit();
         Value::deserialize(&mut deserializer).unwrap_or_default()
     }
+}
+
+/// Keeps only the first of those that stand for one object in the cluster.
+fn remove_repeats(objects: &mut Vec<ChartObject>) {
+    let mut seen = BTreeSet::new();
+    objects.retain(|object| seen.insert(object.reference().identity()));
 }
 
 /// Returns `group/version/Kind` for each version that a CRD serves.

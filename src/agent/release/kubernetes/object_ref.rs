@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_model::text::one_line;
-use towline_model::{DocumentId, Namespace};
+use towline_model::{DocumentId, Namespace, health};
 
 use super::api_services::api_service_name;
 use super::metadata;
@@ -15,6 +15,28 @@ use crate::release::json;
 /// How much of a malformed kind or name an error quotes.
 const MAX_QUOTED_KIND_BYTES: usize = 80;
 const MAX_QUOTED_NAME_BYTES: usize = 300;
+
+/// The kinds of Kubernetes' own that charts make and that have no namespace.
+const CLUSTER_SCOPED_KINDS: [&str; 18] = [
+    "APIService",
+    "CSIDriver",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "DeviceClass",
+    "FlowSchema",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "PersistentVolume",
+    "PriorityClass",
+    "PriorityLevelConfiguration",
+    "RuntimeClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+];
 
 /// Names an object, whether or not the cluster serves its kind. Ledgers store these.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +90,19 @@ impl ObjectRef {
         DocumentId::new(self.group(), &self.kind, &self.namespace, &self.name).to_string()
     }
 
+    /// Returns what is equal for two names of one object. They may differ in their version, and in
+    /// a namespace that a cluster-scoped kind ignores.
+    pub(crate) fn identity(&self) -> DocumentId {
+        let is_cluster_scoped = health::is_built_in_group(self.group())
+            && CLUSTER_SCOPED_KINDS.contains(&self.kind.as_str());
+        let namespace = if is_cluster_scoped {
+            ""
+        } else {
+            &self.namespace
+        };
+        DocumentId::new(self.group(), &self.kind, namespace, &self.name)
+    }
+
     /// Returns the API group, which is `""` for the core group.
     pub fn group(&self) -> &str {
         self.api_version
@@ -111,6 +146,16 @@ impl ObjectRef {
         self.has_kind("apps", "DaemonSet")
     }
 
+    /// Whether it is a PersistentVolumeClaim.
+    pub fn is_claim(&self) -> bool {
+        self.has_kind("", "PersistentVolumeClaim")
+    }
+
+    /// Whether it is a PersistentVolume.
+    pub fn is_volume(&self) -> bool {
+        self.has_kind("", "PersistentVolume")
+    }
+
     /// Whether it is a Namespace.
     pub fn is_namespace(&self) -> bool {
         self.has_kind("", "Namespace")
@@ -130,10 +175,7 @@ impl ObjectRef {
 
     /// Whether deleting it would delete data that no chart can bring back.
     pub fn holds_data(&self) -> bool {
-        self.is_crd()
-            || self.is_namespace()
-            || self.has_kind("", "PersistentVolumeClaim")
-            || self.has_kind("", "PersistentVolume")
+        self.is_crd() || self.is_namespace() || self.is_claim() || self.is_volume()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use towline_model::{ReleaseKey, ReleaseOptions};
+use towline_render::chart::Hook;
 
 use super::candidate::Candidate;
 use crate::release::concurrency::in_parallel;
@@ -12,7 +13,7 @@ use crate::release::helm::marks::{
     has_keep_policy, is_hook, is_kept_with_data, is_owned_by, owning_release,
 };
 use crate::release::helm::{
-    ChartObject, InventoryEntry, NextRevision, ReleaseRecords, RevisionStatus,
+    ChartObject, InventoryEntry, NextRevision, Record, ReleaseRecords, RevisionStatus,
 };
 use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{ClusterAccess, LiveObject, ObjectRef, managed_fields};
@@ -35,8 +36,17 @@ struct OwnershipRights<'a> {
     running: BTreeSet<&'a ObjectRef>,
     /// The objects that the release's hooks make, or have left.
     hooks: BTreeSet<&'a ObjectRef>,
+    /// The hooks of the running revision, of which the chart may have made ordinary objects since.
+    earlier_hooks: Vec<Hook>,
     /// Whether the profile sets `takeOwnership` for this operation.
     takes_ownership: bool,
+}
+
+impl OwnershipRights<'_> {
+    fn has_hook(&self, object: &ObjectRef) -> bool {
+        let is_same = |hook: &Hook| hook.kind == object.kind && hook.name == object.name;
+        self.hooks.contains(object) || self.earlier_hooks.iter().any(is_same)
+    }
 }
 
 impl Preflight<'_> {
@@ -79,6 +89,7 @@ impl Preflight<'_> {
                         .map(|leftover| &leftover.object),
                 )
                 .collect(),
+            earlier_hooks: next.base.iter().flat_map(Record::hooks).collect(),
             takes_ownership: match next.base {
                 Some(_) => self.options.take_on_upgrade,
                 None => self.options.take_on_install,
@@ -156,7 +167,7 @@ impl Preflight<'_> {
             Some(owner) if self.may_take_from(&owner, entry, live).await? => return Ok(()),
             Some(owner) => format!("the release {owner} owns it"),
             None if is_plain_manifests => return Ok(()),
-            None if rights.hooks.contains(&entry.object) && is_hook(&live.json) => return Ok(()),
+            None if rights.has_hook(&entry.object) && is_hook(&live.json) => return Ok(()),
             None if entry.is_aggregated_role && is_recreated_by_aggregation(&live.json) => {
                 return Ok(());
             }

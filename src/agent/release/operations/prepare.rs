@@ -123,15 +123,20 @@ impl Preparation<'_> {
         Ok((prepared, rendered.crds))
     }
 
-    /// Whether the release's objects run although neither a record nor the ledger accounts for
-    /// them.
+    /// Whether the release's objects run although neither a deployed record nor the ledger accounts
+    /// for them.
+    ///
+    /// That is also so after a person's `helm install` has failed late. Helm upgrades such a
+    /// release, so its install hooks do not run again and it keeps its passwords.
     async fn runs_without_records(
         &self,
         candidate: &Candidate,
         existing: &BTreeSet<ObjectRef>,
         next: &NextRevision,
     ) -> Result<bool> {
-        if !next.older_records.is_empty() || next.is_retry() || self.ledger.intent.is_some() {
+        let follows_failed_install = next.base.is_none() && !next.stray_objects.is_empty();
+        let is_accounted_for = !next.older_records.is_empty() && !follows_failed_install;
+        if is_accounted_for || next.is_retry() || self.ledger.intent.is_some() {
             return Ok(false);
         }
         self.preflight().is_running(candidate, existing).await

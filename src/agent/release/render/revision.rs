@@ -71,9 +71,11 @@ pub async fn render_revision(
         })
         .map_err(|error| Error::new("cannot apply the patches", error))?;
 
-    let installs_crds = !options.skip_crds && (next.base.is_none() || options.upgrade_crds);
-    let crd_objects =
-        ChartObject::parse_matching(&rendered.crds, &key.namespace, |_| installs_crds)?;
+    let crd_objects = match (options.skip_crds, options.upgrade_crds, &next.base) {
+        (false, true, _) => ChartObject::parse_all(&rendered.crds, &key.namespace)?,
+        (false, false, None) => ChartObject::parse_crds_folder(&rendered.crds, &key.namespace)?,
+        _ => Vec::new(),
+    };
     let crds = CrdsFolder {
         objects: crd_objects.into_iter().map(ChartObject::unowned).collect(),
         capabilities: inputs.cluster,
