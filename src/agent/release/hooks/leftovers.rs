@@ -3,6 +3,7 @@
 use towline_model::DeletionPropagation;
 
 use super::schedule::{DeletePolicy, ScheduledHook};
+use super::storage::{deletion_rank, prepare_deletion};
 use crate::release::error::Result;
 use crate::release::helm::marks::is_hook;
 use crate::release::kubernetes::ClusterAccess;
@@ -25,8 +26,9 @@ pub fn expect_hook_leftovers(ledger: &mut Ledger, hooks: &[ScheduledHook]) {
             ledger
                 .hook_leftovers
                 .retain(|leftover| leftover.object != *object);
-            let is_transient =
-                hook.has_delete_policy(DeletePolicy::OnSuccess) && !object.holds_data();
+            let is_transient = hook.has_delete_policy(DeletePolicy::OnSuccess)
+                && !object.is_crd()
+                && !object.is_namespace();
             if is_transient || object.is_webhook_configuration() {
                 ledger.hook_leftovers.push(HookLeftover {
                     object: object.clone(),
@@ -43,12 +45,25 @@ pub async fn delete_hook_leftovers(
     ledger: &Ledger,
     selection: LeftoverSelection,
 ) -> Result<()> {
-    for leftover in &ledger.hook_leftovers {
+    let mut leftovers: Vec<_> = ledger.hook_leftovers.iter().collect();
+    leftovers.sort_by_key(|leftover| deletion_rank(&leftover.object));
+    for leftover in leftovers {
         if selection == LeftoverSelection::Transient && !leftover.is_transient {
             continue;
         }
-        if let Some(live) = cluster.find_live(&leftover.object).await?
+        let live = match cluster.find_live(&leftover.object).await {
+            // What a hook has left is not worth holding up an uninstall for.
+            Err(error) if error.is_api_service_down() => {
+                tracing::warn!("a hook's object may be left behind: {error}");
+                continue;
+            }
+            live => live?,
+        };
+        if let Some(live) = live
             && is_hook(&live.json)
+            && Box::pin(prepare_deletion(cluster, &live, &[]))
+                .await?
+                .is_none()
         {
             let api = cluster.profile_api;
             api.delete(&live.target, &live.json, DeletionPropagation::Background)

@@ -4,15 +4,16 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_model::DeletionPropagation;
-use towline_model::health::{self, Condition};
+use towline_model::health;
 
+use super::lifetime::{CreatedObject, HookObjects, delete_by_policy};
+use super::outcome::{HookOutcome, runs_to_completion};
 use super::pod_failure::{PodDiagnosis, diagnose_pod, pod_selector};
 use super::schedule::{DeletePolicy, HookEvent, ScheduledHook};
 use crate::release::error::{Error, Result};
-use crate::release::helm::{ChartObject, Record};
-use crate::release::kubernetes::metadata::{is_being_deleted, uid};
-use crate::release::kubernetes::{ApiTarget, LiveObject, ObjectRef};
+use crate::release::helm::Record;
+use crate::release::kubernetes::metadata::uid;
+use crate::release::kubernetes::{ApiTarget, LiveObject};
 use crate::release::monitor::Monitor;
 use crate::release::objects::{Applier, resolve_when_served};
 
@@ -22,52 +23,10 @@ pub struct HookRunner<'a> {
     pub monitor: &'a Monitor,
 }
 
-/// An object that a hook has created, and that its delete policy may delete.
-struct CreatedObject<'a> {
-    hook: &'a ScheduledHook,
-    live: LiveObject,
-}
-
-/// How a hook's Job or Pod ended.
-enum HookOutcome {
-    Succeeded,
-    Failed {
-        cause: String,
-        /// Kubernetes' one word for it, such as `BackoffLimitExceeded`.
-        reason: Option<String>,
-    },
-}
-
-impl HookOutcome {
-    fn failed(cause: &str) -> Self {
-        Self::Failed {
-            cause: cause.to_owned(),
-            reason: None,
-        }
-    }
-
-    /// Reads the status of a Job or a Pod. Returns `None` while it runs.
-    fn of(object: &ObjectRef, live: &Value) -> Option<Self> {
-        if object.is_job() {
-            if let Some(condition) = Condition::find_true(live, "Failed") {
-                return Some(Self::Failed {
-                    cause: condition.explanation(),
-                    reason: condition.failure_reason().map(str::to_owned),
-                });
-            }
-            return Condition::find_true(live, "Complete").map(|_| Self::Succeeded);
-        }
-        match live["status"]["phase"].as_str() {
-            Some("Succeeded") => Some(Self::Succeeded),
-            Some("Failed") => Some(Self::failed("its phase is Failed")),
-            _ => None,
-        }
-    }
-}
-
-/// Whether a hook has to wait for this object to end. Any other kind is done once it exists.
-fn runs_to_completion(object: &ObjectRef) -> bool {
-    object.is_job() || object.is_pod()
+/// Why the watch on a hook's Job or Pod is over.
+enum WatchEnd {
+    Ended(HookOutcome),
+    Deleted,
 }
 
 impl HookRunner<'_> {
@@ -79,6 +38,7 @@ impl HookRunner<'_> {
         hooks: &[ScheduledHook],
         event: HookEvent,
     ) -> Result<()> {
+        let applier = self.applier;
         let mut succeeded = Vec::new();
         let mut result = Ok(());
         for hook in hooks {
@@ -87,21 +47,22 @@ impl HookRunner<'_> {
             }
             let started_at = Timestamp::now();
             let mut created = Vec::new();
-            result = Box::pin(self.run_one(hook, &mut created)).await;
+            let objects = HookObjects {
+                applier,
+                record,
+                hooks,
+            };
+            result = Box::pin(self.run_one(&objects, hook, &mut created)).await;
             record.set_hook_result(hook.index, started_at, &result);
             if result.is_err() {
                 // The hook's own failure is the one to report.
-                _ = self
-                    .delete_by_policy(&created, DeletePolicy::OnFailure)
-                    .await;
+                _ = delete_by_policy(applier, &created, DeletePolicy::OnFailure).await;
                 break;
             }
             succeeded.extend(created);
         }
 
-        let cleanup = self
-            .delete_by_policy(&succeeded, DeletePolicy::OnSuccess)
-            .await;
+        let cleanup = delete_by_policy(applier, &succeeded, DeletePolicy::OnSuccess).await;
         result.map_err(|error| error.context(&format!("{event} hook")))?;
         cleanup
     }
@@ -109,73 +70,43 @@ impl HookRunner<'_> {
     /// Runs one hook. What it creates is added to `created`, even if the hook then fails.
     async fn run_one<'h>(
         &self,
+        objects: &HookObjects<'_>,
         hook: &'h ScheduledHook,
         created: &mut Vec<CreatedObject<'h>>,
     ) -> Result<()> {
         let reporter = self.applier.reporter;
+        // A hook that is a list is created whole before any wait, since its Job may need the rest.
         for object in &hook.objects {
             let reference = object.reference();
-            let title = format!("the {} hook {reference}", hook.event);
+            let title = hook.title(object);
             reporter.step(&format!("running {title}"));
 
             let target = resolve_when_served(self.applier, reference).await?;
-            let json = self.create(hook, object, &target).await?;
-            // No policy deletes data.
-            if !reference.holds_data() {
-                let target = target.clone();
+            if let Some(json) = Box::pin(objects.create(hook, object, &target)).await? {
                 let live = LiveObject { target, json };
-                created.push(CreatedObject { hook, live });
+                created.push(CreatedObject { hook, object, live });
             }
-
             if runs_to_completion(reference) {
                 reporter.event("HookStarted", &format!("started {title}"));
-                self.wait_for_success(object, &target, &title).await?;
+            } else {
+                reporter.event("HookSucceeded", &format!("ran {title}"));
             }
-            reporter.event("HookSucceeded", &format!("ran {title}"));
+        }
+
+        for started in created.iter() {
+            if runs_to_completion(started.object.reference()) {
+                let title = hook.title(started.object);
+                reporter.step(&format!("running {title}"));
+                self.wait_for_success(started, &title).await?;
+                reporter.event("HookSucceeded", &format!("ran {title}"));
+            }
         }
         Ok(())
     }
 
-    /// Creates a hook's object, in the place of any earlier one. Returns its metadata.
-    async fn create(
-        &self,
-        hook: &ScheduledHook,
-        object: &ChartObject,
-        target: &ApiTarget,
-    ) -> Result<Value> {
-        let applier = self.applier;
-        let reference = object.reference();
-        if !reference.holds_data()
-            && let Some(earlier) = applier.cluster.profile_api.get(target).await?
-        {
-            // Whatever the policy says, a Job that has ended or that differs must not answer for
-            // this run.
-            let has_ended =
-                runs_to_completion(reference) && HookOutcome::of(reference, &earlier).is_some();
-            let may_reuse = !has_ended
-                && !is_being_deleted(&earlier)
-                && !hook.has_delete_policy(DeletePolicy::BeforeCreation);
-            if may_reuse {
-                match applier.apply_as_rendered(object, target).await {
-                    Err(error) if !error.immutable_fields().is_empty() => {}
-                    result => return result,
-                }
-            }
-            applier
-                .deleter
-                .delete_and_wait(target, &earlier, DeletionPropagation::Background)
-                .await?;
-        }
-        applier.apply_as_rendered(object, target).await
-    }
-
     /// Waits for a Job or a Pod to end. If it does not succeed, the error says what its pod did.
-    async fn wait_for_success(
-        &self,
-        object: &ChartObject,
-        target: &ApiTarget,
-        title: &str,
-    ) -> Result<()> {
+    async fn wait_for_success(&self, started: &CreatedObject<'_>, title: &str) -> Result<()> {
+        let target = &started.live.target;
         let Applier {
             cluster,
             reporter,
@@ -183,31 +114,30 @@ impl HookRunner<'_> {
             ..
         } = self.applier;
         let last_state = watch::Sender::new(Value::Null);
-        let outcome_of = |live: Option<&Value>| match live {
-            Some(live) => {
-                last_state.send_replace(live.clone());
-                HookOutcome::of(object.reference(), live)
-            }
-            None if object.entry.is_expiring_job => Some(HookOutcome::failed(
-                "it was deleted before its end was seen",
-            )),
-            None => Some(HookOutcome::failed("it was deleted before it finished")),
+        let end_of = |live: Option<&Value>| {
+            let Some(live) = live else {
+                return Some(WatchEnd::Deleted);
+            };
+            last_state.send_replace(live.clone());
+            HookOutcome::of(started.object.reference(), live).map(WatchEnd::Ended)
         };
 
         let give_up_at = deadline.for_wait_from(Instant::now());
         let states = last_state.subscribe();
         let mut earlier_diagnosis = None;
-        let outcome = tokio::select! {
-            outcome = cluster.profile_api.watch_until(target, give_up_at, outcome_of) => outcome,
+        let end = tokio::select! {
+            end = cluster.profile_api.watch_until(target, give_up_at, end_of) => end,
             never = self.report_stuck_pods(target, states, title, &mut earlier_diagnosis) => never,
         };
-        let (cause, reason) = match outcome {
-            Some(HookOutcome::Succeeded) => return Ok(()),
-            Some(HookOutcome::Failed { cause, reason }) => (cause, reason),
-            None => (
-                format!("it did not finish {}", deadline.within_timeout()),
-                None,
-            ),
+        let outcome = match end {
+            Some(WatchEnd::Ended(outcome)) => outcome,
+            Some(WatchEnd::Deleted) => self.outcome_of_deleted(started).await,
+            None => {
+                HookOutcome::failed(&format!("it did not finish {}", deadline.within_timeout()))
+            }
+        };
+        let HookOutcome::Failed { cause, reason } = outcome else {
+            return Ok(());
         };
 
         let live = last_state.borrow().clone();
@@ -269,20 +199,21 @@ impl HookRunner<'_> {
         }
     }
 
-    /// Deletes those of the objects whose hook has `policy`, newest first.
-    async fn delete_by_policy(
-        &self,
-        created: &[CreatedObject<'_>],
-        policy: DeletePolicy,
-    ) -> Result<()> {
-        let deleter = &self.applier.deleter;
-        for CreatedObject { hook, live } in created.iter().rev() {
-            if hook.has_delete_policy(policy) {
-                deleter
-                    .delete_and_wait(&live.target, &live.json, DeletionPropagation::Background)
-                    .await?;
-            }
+    /// Says how a Job or a Pod ended that was deleted before its end was seen, as by a short TTL.
+    async fn outcome_of_deleted(&self, started: &CreatedObject<'_>) -> HookOutcome {
+        let CreatedObject { hook, object, live } = started;
+        let api = self.applier.cluster.profile_api;
+        let last_state = api.state_at_deletion(&live.target, &live.json).await;
+        if let Some(last_state) = &last_state
+            && let Some(outcome) = HookOutcome::of(object.reference(), last_state)
+        {
+            return outcome;
         }
-        Ok(())
+        match (hook.event, last_state) {
+            // A hook that cleans up by label deletes itself too, and Helm 3 takes that for success.
+            (HookEvent::PreDelete | HookEvent::PostDelete, _) => HookOutcome::Succeeded,
+            (_, Some(_)) => HookOutcome::failed("it was deleted before it finished"),
+            (_, None) => HookOutcome::failed("it was deleted before its end was seen"),
+        }
     }
 }

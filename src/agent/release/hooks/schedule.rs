@@ -9,6 +9,7 @@ use towline_render::chart::{self, Hook};
 use crate::release::attempt::Reporter;
 use crate::release::error::Result;
 use crate::release::helm::{ChartObject, Record};
+use crate::release::json;
 
 /// As in Kubernetes, a generated name has at most 63 bytes, of which the last five are the suffix.
 const MAX_NAME_PREFIX_BYTES: usize = 58;
@@ -79,9 +80,19 @@ pub struct ScheduledHook {
 }
 
 impl ScheduledHook {
+    /// Names one of its objects for the operator, such as "the pre-install hook Job migrate".
+    pub(super) fn title(&self, object: &ChartObject) -> String {
+        format!("the {} hook {}", self.event, object.reference())
+    }
+
+    /// Whether the chart gives it a delete policy, instead of leaving Helm's default.
+    pub(super) fn names_delete_policy(&self) -> bool {
+        !self.hook.delete_policies.is_empty()
+    }
+
     /// Whether the hook has that policy. As in Helm, one with none is deleted before its creation.
     pub(super) fn has_delete_policy(&self, policy: DeletePolicy) -> bool {
-        if self.hook.delete_policies.is_empty() {
+        if !self.names_delete_policy() {
             return policy == DeletePolicy::BeforeCreation;
         }
         self.hook
@@ -137,7 +148,7 @@ fn parse_hook(hook: &Hook, key: &ReleaseKey, name_seed: &str) -> Result<Vec<Char
 /// Names an object that has only a `generateName`. The suffix comes from `seed` and not by chance,
 /// so that a retry replaces the object instead of adding another.
 fn complete_generated_name(object: &mut Value, seed: &str) {
-    if object["metadata"]["name"].is_string() {
+    if json::non_empty_text(&object["metadata"]["name"]).is_some() {
         return;
     }
     let Some(prefix) = object["metadata"]["generateName"].as_str() else {

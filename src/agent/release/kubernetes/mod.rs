@@ -6,11 +6,13 @@
 //! `api_services` keeps an APIService that is down from holding up discovery.
 //!
 //! `secrets` uses Secrets as storage, and `state_store` keeps the agent's own state in them.
-//! `watch` follows a kind without end, and `events` writes Kubernetes Events.
+//! `watch` follows a kind without end, `deleted` recovers the last state of an object that is gone,
+//! and `events` writes Kubernetes Events.
 
 mod access;
 mod api_services;
 mod client;
+mod deleted;
 mod discovery;
 mod events;
 pub mod managed_fields;
