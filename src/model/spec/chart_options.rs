@@ -7,7 +7,7 @@ use crate::{DeletionPropagation, Labels, ReleaseOptions, ValuesReuse};
 sparse_struct! {
     /// The `options` of an entry in `helmCharts`. Most stand for the Helm flag of the same name.
     pub struct ChartOptions {
-        /// The deadline of one operation, as a Go duration.
+        /// The time limit of each hook and each wait, as a Go duration.
         pub timeout: Option<String>,
         /// Waits for the objects to be healthy before running the post hooks.
         pub wait: bool,

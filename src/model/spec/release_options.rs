@@ -19,7 +19,7 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReleaseOptions {
-    /// The deadline of a whole install, upgrade, rollback or uninstall.
+    /// The time limit of each hook and each wait.
     pub timeout_seconds: u64,
     /// Leaves out the chart's `crds/` folder.
     #[serde(skip_serializing_if = "is_default")]
@@ -166,7 +166,7 @@ pub enum DeletionPropagation {
 }
 
 impl ReleaseOptions {
-    /// Returns the deadline of one operation.
+    /// Returns the time limit of each hook and each wait.
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds)
     }

@@ -165,7 +165,11 @@ fn objects_behind_an_api_service_that_is_down_are_never_taken_as_deleted() {
 
     // A release brings an APIService of its own that never comes up, and an object of its kind.
     let own_group = format!("own.{group}");
-    let gadget = json!({"apiVersion": format!("{own_group}/v1"), "kind": "Gadget", "metadata": {"name": "a"}});
+    let gadget = json!({
+        "apiVersion": format!("{own_group}/v1"),
+        "kind": "Gadget",
+        "metadata": {"name": "a"},
+    });
     let profile_with = |replicas| {
         let extra = [
             broken_api_service(&own_group).to_string(),

@@ -8,15 +8,18 @@
 //!
 //! This file holds the helpers that several of the modules use.
 
+mod api_services;
 mod beside_helm;
 mod crashes;
 mod data;
 mod drift;
 mod health;
+mod hook_storage;
 mod hooks;
 mod immutable;
 mod like_helm_3;
 mod masking;
+mod odd_charts;
 mod options;
 mod ordering;
 mod releases;

@@ -171,8 +171,8 @@ impl HookObjects<'_> {
     }
 }
 
-/// Deletes those of the objects whose hook has `policy`. The newest go first, except that claims and
-/// volumes go last.
+/// Deletes those of the objects whose hook has `policy`. The newest go first, except that claims
+/// and volumes go last.
 pub async fn delete_by_policy(
     applier: &Applier<'_>,
     created: &[CreatedObject<'_>],

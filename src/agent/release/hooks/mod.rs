@@ -4,9 +4,9 @@
 //! order. `run` runs those of one event, `outcome` reads how one ended, and `pod_failure` explains
 //! one whose pod fails or is stuck.
 //!
-//! `lifetime` creates and deletes their objects, with the rules for claims and volumes in `storage`.
-//! `leftovers` notes in the ledger what an attempt that is cut short may leave, and deletes it
-//! later.
+//! `lifetime` creates and deletes their objects, with the rules for claims and volumes in
+//! `storage`. `leftovers` notes in the ledger what an attempt that is cut short may leave, and
+//! deletes it later.
 
 mod leftovers;
 mod lifetime;

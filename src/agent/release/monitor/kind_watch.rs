@@ -16,6 +16,7 @@ use towline_model::{Health, HealthRuleBody, ReleaseKey};
 
 use super::jobs::LastSeenJob;
 use super::pods::PodWatch;
+use super::readiness::HelmReadiness;
 use super::registry::WeakRegistry;
 use super::table::{LatestRevision, ObjectSummary, WatchTable, WorkloadPods};
 use crate::release::concurrency::lock;
@@ -155,6 +156,7 @@ impl RunningWatch {
             context: context.clone(),
             scope: scope.clone(),
             evaluator: HealthEvaluator::for_kind(&scope.resource.group, &scope.resource.kind, rule),
+            has_rule: rule.is_some(),
             table: Arc::clone(&table),
         };
         Self {
@@ -169,6 +171,8 @@ struct TableUpdater {
     context: Arc<WatchContext>,
     scope: WatchScope,
     evaluator: HealthEvaluator,
+    /// Whether a HealthRule judges the kind, and so has the last word on when a wait is over.
+    has_rule: bool,
     table: Arc<Mutex<WatchTable>>,
 }
 
@@ -254,9 +258,16 @@ impl TableUpdater {
         } else {
             None
         };
+        let resource = &self.scope.resource;
+        let helm_readiness = if self.has_rule {
+            HelmReadiness::NotReady
+        } else {
+            HelmReadiness::of(&resource.group, &resource.kind, live)
+        };
         ObjectSummary {
             verdict,
             pods,
+            helm_readiness,
             revision,
         }
     }

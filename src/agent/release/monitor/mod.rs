@@ -7,12 +7,13 @@
 //!
 //! `pods` and `refusals` explain why a workload is not healthy, and `jobs` remembers how an
 //! expiring Job ended. `state` tells when the agent's own Secrets change, and `registry` shares the
-//! watches.
+//! watches. `readiness` says when Helm 3 would stop waiting for a workload.
 
 mod fingerprint;
 mod jobs;
 mod kind_watch;
 mod pods;
+mod readiness;
 mod refusals;
 mod registry;
 mod state;
@@ -22,6 +23,7 @@ mod watches;
 
 pub use fingerprint::{Fingerprint, WriteResult, describe_unknown_fields};
 pub use kind_watch::KindWatch;
+pub use readiness::HelmReadiness;
 pub use state::StateWatch;
 pub use table::LatestRevision;
 pub use tracked::TrackedObject;

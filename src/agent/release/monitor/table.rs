@@ -11,6 +11,7 @@ use towline_model::{Health, LabelSelector, ReleaseKey};
 
 use super::fingerprint::{Fingerprint, WriteResult, numeric_resource_version};
 use super::pods::PodWatch;
+use super::readiness::HelmReadiness;
 use crate::release::helm::{Revision, record_name_prefix};
 use crate::release::kubernetes::ApiTarget;
 use crate::release::kubernetes::metadata::NamespacedName;
@@ -22,6 +23,7 @@ pub struct ObjectSummary {
     pub verdict: HealthVerdict,
     /// Only a workload that is not healthy has this. It is boxed, since that is rare.
     pub pods: Option<Box<WorkloadPods>>,
+    pub helm_readiness: HelmReadiness,
     /// Only one of Helm's records has this.
     pub revision: Option<Revision>,
 }

@@ -9,6 +9,7 @@ use towline_model::health::HealthVerdict;
 use super::fingerprint::{Fingerprint, WriteResult, describe_unknown_fields};
 use super::jobs::{self, LastSeenJob};
 use super::kind_watch::KindWatch;
+use super::readiness::HelmReadiness;
 use super::table::{ObjectSummary, Observation};
 use crate::release::helm::InventoryEntry;
 use crate::release::kubernetes::{ApiTarget, LiveObject};
@@ -39,6 +40,17 @@ impl TrackedObject {
             Observation::Present { summary, .. } => {
                 summary.map_or(HealthVerdict::HEALTHY, ObjectSummary::verdict_with_pods)
             }
+        })
+    }
+
+    /// Says whether Helm 3 would stop waiting for the object, although it is not healthy.
+    pub(crate) fn helm_readiness(&self) -> HelmReadiness {
+        self.observe(|observation| match observation {
+            Observation::Present {
+                summary: Some(summary),
+                ..
+            } => summary.helm_readiness,
+            _ => HelmReadiness::NotReady,
         })
     }
 

@@ -12,7 +12,7 @@ use crate::release::concurrency::in_parallel;
 use crate::release::error::{Error, Result};
 use crate::release::helm::ChartObject;
 use crate::release::kubernetes::ApiTarget;
-use crate::release::monitor::{Monitor, TrackedObject, WriteResult};
+use crate::release::monitor::{HelmReadiness, Monitor, TrackedObject, WriteResult};
 
 /// Applies objects in order, and waits for them to become healthy.
 pub struct WaveApplier<'a> {
@@ -134,6 +134,8 @@ impl WaveApplier<'_> {
 
     /// Waits until all `objects` are healthy. A suspended one passes, since only a person would end
     /// that. Messages name the `wave`, if one is given.
+    ///
+    /// Without a wave, this is the option `wait`, which also passes what Helm 3 would.
     pub async fn wait_until_healthy(
         &self,
         objects: &[&TrackedObject],
@@ -153,10 +155,19 @@ impl WaveApplier<'_> {
                 return Err(Error::new(action, failed.verdict().message));
             }
 
+            // What is ready only in name gets all of its time first. It does not pass at all if the
+            // release is atomic, which would then keep an upgrade of which no pod works.
+            let is_late = Instant::now() >= give_up_at;
+            let enough = if is_late && !self.applier.options.atomic {
+                HelmReadiness::ReadyInName
+            } else {
+                HelmReadiness::Ready
+            };
             // Of several that are equally bad, `max_by_key` takes the last, and we want the first.
             let worst = objects
                 .iter()
                 .rev()
+                .filter(|object| wave.is_some() || object.helm_readiness() < enough)
                 .map(|object| (object, object.verdict()))
                 .filter(|(_, verdict)| verdict.health > Health::Suspended)
                 .max_by_key(|(_, verdict)| verdict.health);
@@ -165,11 +176,12 @@ impl WaveApplier<'_> {
             };
             reporter.step_with_cause(&format!("waiting for {object}{of_wave}"), &verdict.message);
 
-            if timeout_at(give_up_at, changes.changed()).await.is_err() {
+            if is_late {
                 let within_timeout = deadline.within_timeout();
                 let action = format!("{object}{of_wave} did not become healthy {within_timeout}");
                 return Err(Error::new(action, verdict.message));
             }
+            _ = timeout_at(give_up_at, changes.changed()).await;
         }
     }
 }
