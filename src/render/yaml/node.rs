@@ -128,13 +128,8 @@ impl Node {
 
     /// Reads a map as Go reads it into a `map[string]string`. A null value becomes an empty string.
     pub fn as_text_map(&self) -> Result<BTreeMap<String, String>, Error> {
-        let mut map = BTreeMap::new();
-        for (key, value) in self.entries()? {
-            let key = key.as_key()?.into_owned();
-            let value = value.coerce_to_string()?.unwrap_or_default().into_owned();
-            map.insert(key, value);
-        }
-        Ok(map)
+        let text_of = |value: &Node| Ok(value.coerce_to_string()?.unwrap_or_default().into_owned());
+        convert_entries(self.entries()?, |key| key.into_owned(), text_of)
     }
 
     /// Converts the node to JSON. It fails on what JSON cannot hold, such as a null key or `.inf`.

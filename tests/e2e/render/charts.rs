@@ -37,7 +37,7 @@ fn the_built_in_objects_are_the_same_as_in_helm() {
     let metadata = r#"appVersion: 1.10
 description: "two\nlines"
 keywords: [a, 1]
-annotations: {a: true}
+annotations: {a: true, b: [replaced], c: {d: replaced}, b: later, c: 1}
 kubeVersion: '>=1.30'
 maintainers: [{name: Ops}]
 dependencies: [{name: db, version: 1.x, alias: store}, {name: lib, version: '*'}]"#;
@@ -89,6 +89,8 @@ fn documents_are_split_ordered_and_printed_as_by_helm() {
         hook("Job", "Post-Install, test"),
         hook("Secret", "pre-install"),
         hook("Pod", "crd-install"),
+        // Of a repeated key, only the last value has to be text.
+        hook("Role", "[replaced]\n    helm.sh/hook: pre-upgrade"),
     ]
     .join("---\n");
 
