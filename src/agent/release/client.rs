@@ -157,6 +157,11 @@ impl<'a> ReleaseClient<'a> {
         operations::disown(&self.runner(), &self.site.store, ledger).await
     }
 
+    /// Returns once someone else has uninstalled the release, which had these `objects`.
+    pub async fn wait_until_uninstalled(&self, objects: &[TrackedObject]) -> Result<()> {
+        operations::wait_until_uninstalled(self.monitor(), &self.records, objects).await
+    }
+
     /// Returns the diff from the deployed revision to the `coming` release, or without one, the
     /// diff of an uninstall. It writes nothing.
     pub async fn preview(

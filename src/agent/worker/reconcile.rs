@@ -18,7 +18,7 @@ use super::deploy::AppliedRelease;
 use super::inputs::wait_for_new_site_values;
 use super::order::Order;
 use super::retries::{self, BlockedOperation, FailureEffect, NextAttempt, RetrySchedule};
-use crate::release::{Error, Ledger, Redactor, ReleaseClient, Result};
+use crate::release::{Error, Ledger, Redactor, ReleaseClient, Result, TrackedObject};
 use crate::retry::WarningLog;
 use crate::supervisor::{TaskFailure, Worker};
 
@@ -221,24 +221,31 @@ impl Reconciler<'_> {
         Ok(())
     }
 
+    /// Reports on a release that no profile lists, and forgets it once a person has uninstalled it.
     async fn orphan(&self) -> Result<()> {
-        match self.find_ledger().await? {
-            Some(ledger) => {
-                self.observe_only(&ledger).await?;
-                self.status.set_state(ReleaseState::Orphaned, "");
-            }
-            None => self.status.remove_row(),
+        if let Some(ledger) = self.find_ledger().await? {
+            let objects = self.observe_only(&ledger).await?;
+            self.status.set_state(ReleaseState::Orphaned, "");
+
+            let options = ReleaseOptions::default();
+            let redactor = Redactor::default();
+            let client = ReleaseClient::new(self.site, &self.local_key, &options, redactor, &drop);
+            client.wait_until_uninstalled(&objects).await?;
+            client.disown(ledger).await?;
+            tracing::info!("it was uninstalled at the site, and is forgotten");
         }
+        self.status.remove_row();
         Ok(())
     }
 
     /// Stops managing the release, but goes on reporting its health. An operation that an earlier
-    /// worker left unfinished is abandoned.
-    async fn observe_only(&self, ledger: &Ledger) -> Result<()> {
-        self.track_objects(ledger, Instant::now()).await?;
+    /// worker left unfinished is abandoned. Returns the objects that are watched.
+    async fn observe_only(&self, ledger: &Ledger) -> Result<Vec<TrackedObject>> {
+        let objects = self.track_objects(ledger, Instant::now()).await?;
         let options = ReleaseOptions::default();
         let redactor = Redactor::default();
         let client = ReleaseClient::new(self.site, &self.local_key, &options, redactor, &drop);
-        client.abandon(ledger).await
+        client.abandon(ledger).await?;
+        Ok(objects)
     }
 }

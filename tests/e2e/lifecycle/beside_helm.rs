@@ -91,3 +91,30 @@ fn a_pending_revision_made_by_helm_blocks_the_agent_until_it_is_stale() {
     hub.wait("profile/web", "healthy");
     assert_eq!(site.helm_history("web"), ["2 failed", "3 deployed"]);
 }
+
+#[test]
+fn an_orphan_leaves_the_list_once_helm_has_uninstalled_it() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let kept = config_map("kept", &json!({"helm.sh/resource-policy": "keep"}));
+    let mut profiles = [
+        site.app_profile("web", "1.0.0", &json!({"extra": [kept]})),
+        site.app_profile("history", "1.0.0", &json!({})),
+        site.app_profile("broken", "1.0.0", &json!({})),
+    ];
+    for profile in &mut profiles {
+        profile["spec"]["stopMatchingBehavior"] = "LeavePolicies".into();
+        apply_and_wait(&hub, profile);
+    }
+    hub.run("delete profile web history broken").ok();
+    for release in ["web", "history", "broken"] {
+        hub.await_state(release, "Orphaned");
+    }
+
+    // One of them only loses its record, and goes on running.
+    delete(&site, "secrets/sh.helm.release.v1.broken.v1");
+    site.helm("helm", "uninstall web");
+    site.helm("helm3", "uninstall history --keep-history");
+
+    eventually_eq(|| hub.names("releases"), ["broken"]);
+    assert!(exists(&site, "configmaps/kept"));
+}

@@ -10,7 +10,8 @@
 //!
 //! `removable` decides whether a removal has anything to do, and `uninstall` does it. `abandon`
 //! ends an operation that is no longer wanted, and `bootstrap` installs the agent itself.
-//! `takeover` keeps all of them away from a release that another controller manages.
+//! `takeover` keeps all of them away from a release that another controller manages. `vanished`
+//! notices when a person has uninstalled an orphan.
 
 mod abandon;
 mod bootstrap;
@@ -26,6 +27,7 @@ mod settle;
 mod survey;
 mod takeover;
 mod uninstall;
+mod vanished;
 
 pub use abandon::{abandon, disown};
 pub use bootstrap::bootstrap;
@@ -37,3 +39,4 @@ pub use runner::{DeployOutcome, OperationRunner};
 pub use survey::{SurveyOutcome, Surveyor};
 pub use takeover::TakeoverCheck;
 pub use uninstall::Uninstaller;
+pub use vanished::wait_until_uninstalled;
