@@ -33,7 +33,7 @@ pub use crds::crds;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kinds::WatchedKind;
-use management::ObjectLists;
+use management::{DeletedClusters, ObjectLists};
 use references::ReferenceCache;
 pub use settings::BridgeSettings;
 use sync::{Pass, PassMemory};
@@ -59,11 +59,12 @@ pub async fn run(
 
     let fleet = watch::Sender::<FleetCache>::default();
     let lists = watch::Sender::<ObjectLists>::default();
+    let deleted = watch::Sender::<DeletedClusters>::default();
     let references = ReferenceCache::new(api.clone());
-    let watches = WatchedKind::ALL.map(|kind| management::watch_kind(&api, kind, &lists));
+    let watches = WatchedKind::ALL.map(|kind| management::watch_kind(&api, kind, &lists, &deleted));
     tokio::select! {
         never = client::follow_fleet(hub, &fleet) => match never {},
-        () = run_passes(&api, &settings, &references, &fleet, &lists) => {}
+        () = run_passes(&api, &settings, &references, &fleet, &lists, &deleted) => {}
         _ = join_all(watches) => {}
         () = references.evict_on_change::<Secret>() => {}
         () = references.evict_on_change::<ConfigMap>() => {}
@@ -78,6 +79,7 @@ async fn run_passes(
     references: &ReferenceCache,
     fleet: &watch::Sender<FleetCache>,
     lists: &watch::Sender<ObjectLists>,
+    deleted: &watch::Sender<DeletedClusters>,
 ) {
     let mut fleet_changes = fleet.subscribe();
     let mut list_changes = lists.subscribe();
@@ -95,7 +97,7 @@ async fn run_passes(
             fleet,
             memory: &mut memory,
         };
-        pass.run(&lists).await;
+        pass.run(&lists, deleted).await;
         let duration = started.elapsed();
 
         tokio::select! {

@@ -148,6 +148,7 @@ fn a_management_cluster_drives_the_fleet() {
     let _bridge = management.start_bridge(&hub);
     a_cluster_entry_waits_for_its_name_and_is_deleted_at_the_hub(&management, &hub);
     deleting_a_cluster_that_never_enrolled_revokes_its_token(&management, &hub);
+    a_cluster_without_a_finalizer_is_deleted_at_the_hub_unless_it_is_paused(&management, &hub);
     assert_eq!(changes_to_edge(), changes_before);
 
     a_finalizer_keeps_a_profile_until_the_hub_has_deleted_it(&management, &mut hub, &web);
@@ -400,6 +401,30 @@ fn deleting_a_cluster_that_never_enrolled_revokes_its_token(management: &Managem
             .unwrap()
     };
     eventually(read_token, |token| token["status"]["state"] == "revoked");
+}
+
+fn a_cluster_without_a_finalizer_is_deleted_at_the_hub_unless_it_is_paused(
+    management: &Management,
+    hub: &Hub,
+) {
+    for name in ["moved", "brief"] {
+        let mut cluster = capi_cluster_asking_for_an_agent(name);
+        cluster["metadata"]["finalizers"] = json!([]);
+        cluster["spec"]["paused"] = (name == "moved").into();
+        management.apply(cluster);
+        let object = format!("-n shops cluster.cluster.x-k8s.io {name}");
+        management.await_reason(&object, "NotEnrolled");
+        management.kubectl(&format!("delete {object}"));
+    }
+
+    let has_cluster = |name: &str| hub.names("clusters").iter().any(|known| known == name);
+    eventually_eq(|| has_cluster("brief"), false);
+    assert!(has_cluster("moved"));
+    let tokens = hub.items("tokens");
+    for (name, state) in [("brief", "revoked"), ("moved", "active")] {
+        let token = tokens.iter().find(|token| token["spec"]["cluster"] == name);
+        assert_eq!(token.unwrap()["status"]["state"], state);
+    }
 }
 
 fn a_finalizer_keeps_a_profile_until_the_hub_has_deleted_it(

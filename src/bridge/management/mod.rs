@@ -5,4 +5,4 @@ mod api;
 mod watch;
 
 pub use api::KindApi;
-pub use watch::{ObjectLists, watch_kind};
+pub use watch::{DeletedClusters, ObjectLists, watch_kind};

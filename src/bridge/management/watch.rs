@@ -33,11 +33,22 @@ pub struct ObjectList {
 /// entry at all is not known at present, because its watch has not begun or has failed.
 pub type ObjectLists = BTreeMap<WatchedKind, Option<ObjectList>>;
 
-/// Keeps the entry for `kind` in `lists` up to date. It never returns.
-pub async fn watch_kind(client: &Client, kind: WatchedKind, lists: &watch::Sender<ObjectLists>) {
+/// The last state of each of Cluster API's clusters that was seen to be deleted, by its UID, until
+/// the hub has been told. The bridge puts no finalizer on those, so they may vanish at once.
+///
+/// A cluster that is merely absent from a new list is not among them.
+pub type DeletedClusters = BTreeMap<String, Arc<Value>>;
+
+/// Keeps the entry for `kind` in `lists` up to date, and adds to `deleted`. It never returns.
+pub async fn watch_kind(
+    client: &Client,
+    kind: WatchedKind,
+    lists: &watch::Sender<ObjectLists>,
+    deleted: &watch::Sender<DeletedClusters>,
+) {
     let mut last_warning = None;
     loop {
-        if let Err(error) = watch_until_failure(client, kind, lists).await {
+        if let Err(error) = watch_until_failure(client, kind, lists, deleted).await {
             lists.send_modify(|lists| {
                 lists.remove(&kind);
             });
@@ -56,6 +67,7 @@ async fn watch_until_failure(
     client: &Client,
     kind: WatchedKind,
     lists: &watch::Sender<ObjectLists>,
+    deleted: &watch::Sender<DeletedClusters>,
 ) -> anyhow::Result<()> {
     let Some(api) = KindApi::discover(client, kind.api_version(), kind.name()).await? else {
         lists.send_if_modified(|lists| {
@@ -90,9 +102,17 @@ async fn watch_until_failure(
                 let key = key_of(&object);
                 list.objects.insert(key, Arc::new(api.to_json(object)));
             }),
-            Event::Delete(object) => edit_list(lists, kind, |list| {
-                list.objects.remove(&key_of(&object));
-            }),
+            Event::Delete(object) => {
+                edit_list(lists, kind, |list| {
+                    list.objects.remove(&key_of(&object));
+                });
+                if kind == WatchedKind::CapiCluster {
+                    let uid = object.uid().unwrap_or_default();
+                    deleted.send_modify(|deleted| {
+                        deleted.insert(uid, Arc::new(api.to_json(object)));
+                    });
+                }
+            }
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use towline_link::client::call;
 use towline_link::wire::v1::{self, DeleteRequest};
 use towline_model::Labels;
 
-use super::conflicts::is_copied_to_hub;
+use super::conflicts::{is_copied_to_hub, is_copy_of};
 use super::memory::AgentInstall;
 use super::pass::Pass;
 use crate::bridge::capi::{self, AgentInstaller};
@@ -102,8 +102,25 @@ impl Pass<'_> {
     ) -> Result<()> {
         let is_ours = name_conflict.is_none()
             && is_copied_to_hub(WatchedKind::CapiCluster, cluster, &self.fleet);
+        if is_ours {
+            self.delete_unless_paused(cluster).await?;
+        }
+        Ok(())
+    }
+
+    /// Does the same for a cluster that is gone already. The hub is asked, since the copy of the
+    /// fleet may not yet show a cluster that was short-lived.
+    pub(super) async fn withdraw_vanished_capi_cluster(&mut self, cluster: &Value) -> Result<()> {
+        let at_hub = self.hub()?.list_clusters(cluster.name(), "").await?.pop();
+        if at_hub.is_some_and(|at_hub| is_copy_of(&at_hub, WatchedKind::CapiCluster, cluster)) {
+            self.delete_unless_paused(cluster).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_unless_paused(&mut self, cluster: &Value) -> Result<()> {
         // A paused cluster is being moved to another management cluster, and its machines stay.
-        if !is_ours || is_paused(cluster) {
+        if is_paused(cluster) {
             return Ok(());
         }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use towline_link::client::FleetCache;
+use towline_link::wire::v1;
 use towline_model::{TEMPLATE_DATA_FIELD, api_group_of};
 
 use crate::bridge::kinds::WatchedKind;
@@ -63,9 +64,12 @@ fn conflict_at_hub(cluster: &Value, fleet: &FleetCache) -> Option<String> {
 /// Returns whether the hub's cluster of this name has its manifest from this object, as far as that
 /// can be told: by the namespace, and by the template data that only Cluster API's clusters have.
 pub fn is_copied_to_hub(kind: WatchedKind, cluster: &Value, fleet: &FleetCache) -> bool {
-    let Some(at_hub) = fleet.clusters.get(cluster.name()) else {
-        return false;
-    };
+    let at_hub = fleet.clusters.get(cluster.name());
+    at_hub.is_some_and(|at_hub| is_copy_of(at_hub, kind, cluster))
+}
+
+/// Does as [`is_copied_to_hub`], for a cluster that has been read from the hub.
+pub fn is_copy_of(at_hub: &v1::Cluster, kind: WatchedKind, cluster: &Value) -> bool {
     let Ok(manifest) = serde_json::from_str::<Value>(&at_hub.manifest_json) else {
         return false;
     };

@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use tokio::sync::watch;
 
 use super::conflicts::ClusterNames;
 use super::pass::Pass;
 use crate::bridge::error::{BridgeError, Result};
 use crate::bridge::kinds::WatchedKind;
-use crate::bridge::management::{KindApi, ObjectLists};
+use crate::bridge::management::{DeletedClusters, KindApi, ObjectLists};
 use crate::bridge::object::ObjectExt;
 use crate::bridge::status::{ObjectStatus, StatusOwner};
 
@@ -21,8 +22,11 @@ struct ListedObject<'a> {
 }
 
 impl Pass<'_> {
-    /// Brings every object in `lists` in step with the hub. A failure concerns only its object.
-    pub async fn run(mut self, lists: &ObjectLists) {
+    /// Brings every object in `lists` in step with the hub, and takes out of `deleted` the clusters
+    /// that the hub has been told of. A failure concerns only its object.
+    pub async fn run(mut self, lists: &ObjectLists, deleted: &watch::Sender<DeletedClusters>) {
+        // This is copied before the first wait, so that `lists` has none of these clusters.
+        let deleted_clusters = deleted.borrow().clone();
         let is_first_dial = self.fleet.client.is_none() && self.fleet.problem.is_empty();
         if is_first_dial {
             return;
@@ -42,10 +46,23 @@ impl Pass<'_> {
         let cluster_names = ClusterNames::of(clusters.map(|listed| listed.object));
 
         let mut warnings = BTreeSet::new();
+        // A new cluster must not inherit the site of a deleted one that had its name.
+        let mut blocked_names = BTreeSet::new();
+        for (uid, cluster) in &deleted_clusters {
+            if let Err(error) = self.withdraw_vanished_capi_cluster(cluster).await {
+                warnings.insert(error.to_string());
+                blocked_names.insert(cluster.name());
+            } else {
+                deleted.send_modify(|deleted| {
+                    deleted.remove(uid);
+                });
+            }
+        }
+
         for listed in &objects {
             let name_conflict = if !listed.kind.is_cluster() {
                 None
-            } else if may_visit_clusters {
+            } else if may_visit_clusters && !blocked_names.contains(listed.object.name()) {
                 cluster_names.conflict(listed.kind, listed.object, &self.fleet)
             } else {
                 continue;
