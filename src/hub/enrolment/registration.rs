@@ -4,7 +4,7 @@ use towline_model::{ClusterName, Digest, Labels};
 
 use crate::error::Result;
 use crate::reconciler::Change;
-use crate::store::{Cluster, StoredToken};
+use crate::store::{Cluster, StoredToken, TokenState};
 
 /// A site that has been admitted.
 pub struct NewSite<'a> {
@@ -27,6 +27,14 @@ pub async fn register_site(
     token.times_used += 1;
     change.tx.save_token(&token).await?;
     change.tx.delete_applicant(key).await?;
+
+    // The tokens are not read for each first enrolment of a fleet whose sites have one each.
+    if let Some(existing) = &existing
+        && existing.key.is_none()
+        && (token.needs_approval || !existing.token_id.is_empty())
+    {
+        revoke_spare_tokens(change, &name).await?;
+    }
 
     let mut message = format!("joined with the token {}", token.id);
     if let Some(old_key) = existing.as_ref().and_then(|cluster| cluster.key)
@@ -64,6 +72,25 @@ pub async fn register_site(
     change.tx.save_cluster(cluster);
     change.replan(std::slice::from_ref(&name)).await?;
     change.note(name.as_str(), "Enrolled", &message);
+    Ok(())
+}
+
+/// Revokes the unused tokens for one enrolment as `name`, such as `cluster reset` prints, now that
+/// a site has taken that name in another way. Whoever found one could displace that site.
+async fn revoke_spare_tokens(change: &mut Change, name: &ClusterName) -> Result<()> {
+    for token in change.tx.tokens().await? {
+        if token.cluster.as_ref() == Some(name)
+            && token.max_uses == 1
+            && token.state(change.now()) == TokenState::Active
+        {
+            let message = format!(
+                "the token {} is revoked, since a site has the name",
+                token.id
+            );
+            change.note(name.as_str(), "TokenRevoked", &message);
+            change.tx.revoke_token(token).await?;
+        }
+    }
     Ok(())
 }
 

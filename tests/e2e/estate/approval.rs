@@ -93,6 +93,25 @@ fn a_new_site_waits_for_approval_and_a_replacement_gets_its_labels_and_releases(
 }
 
 #[test]
+fn approving_a_replacement_revokes_the_token_that_the_reset_printed() {
+    let hub = Hub::start(&[]);
+    hub.enrol_new("shop");
+    let for_another = hub.create_token("--cluster other");
+    let reset_token = hub.run("cluster reset shop").ok().trim().to_owned();
+
+    // The replacement boots from the shared image, and so never uses that token.
+    let shared_token = hub.create_token("--approval manual --uses 10");
+    let key = new_key();
+    assert!(hub.enrol(&shared_token, "shop", &key).is_err());
+    hub.run("cluster approve shop").ok();
+
+    let refusal = hub.enrol_with_new_key(&reset_token, "shop").map(drop);
+    assert_contains(refusal.unwrap_err().message(), "revoked");
+    hub.enrol(&shared_token, "shop", &key).unwrap();
+    hub.enrol_with_new_key(&for_another, "other").unwrap();
+}
+
+#[test]
 fn applicants_for_one_name_are_told_apart_by_key_and_their_number_is_limited() {
     let postgres = Postgres::start();
     check_competing_applicants(&Hub::start(&["--max-waiting=3"]));
