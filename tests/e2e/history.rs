@@ -51,6 +51,28 @@ fn an_empty_hub_removes_nothing_and_takes_over_with_no_new_revision() {
 }
 
 #[test]
+fn a_dry_run_of_resume_shows_what_other_values_would_change_on_a_held_cluster() {
+    let old_hub = Hub::start(&[]);
+    let (mut site, agent) = site_running_web(&old_hub);
+    agent.stop();
+
+    // A new hub has the same chart and version.
+    let hub = Hub::start(&[]);
+    hub.push(&app_chart("1.0.0"));
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({})));
+    site.token = hub.create_token("--label env=fv");
+    let _agent = site.start_agent(&hub.url());
+    hub.await_release("web", |status| status["installed"].is_object());
+    let dry_run = || hub.run("resume cluster edge --dry-run").ok();
+    assert_contains(dry_run(), "no object changes");
+
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({"replicas": 7})));
+    assert_contains(dry_run(), "+  replicas: 7");
+    assert_eq!(hub.get("cluster edge")["status"]["held"], true);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
+}
+
+#[test]
 fn a_hub_put_back_from_an_old_copy_holds_the_cluster_until_it_is_resumed() {
     let mut hub = Hub::start(&[]);
     let (site, agent) = site_running_web(&hub);

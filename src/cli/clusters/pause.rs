@@ -7,6 +7,7 @@ use towline_link::wire::v1::{self, PauseClustersRequest, ResumeClustersRequest};
 
 use crate::cli::exit::usage_error;
 use crate::cli::input::kinds::{ObjectKind, split_kind};
+use crate::cli::manifests::diff::print_unified_diff;
 use crate::cli::output::changes::{describe_change, print_removed_objects};
 use crate::cli::output::{dry_run_suffix, print, say, say_each};
 
@@ -82,6 +83,7 @@ pub async fn resume(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
         for release in &cluster.releases {
             let key = display::release_key(release);
             print(format!("  {key}: {}", effect_of_resuming(release)))?;
+            print_preview(release, &response.previews)?;
         }
         for change in &cluster.changes {
             print(format!("  {}", describe_change(change)))?;
@@ -91,6 +93,20 @@ pub async fn resume(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Prints what the agent said that an assigned release would change, if it was asked.
+fn print_preview(release: &v1::Release, previews: &[v1::ReleaseChange]) -> anyhow::Result<()> {
+    let preview = previews.iter().find(|preview| {
+        preview.key == release.key
+            && preview.profile == release.profile
+            && preview.clusters.contains(&release.cluster)
+    });
+    match preview {
+        Some(preview) if !preview.diff.is_empty() => print_unified_diff(&preview.diff),
+        Some(preview) if release.generation != 0 => print(format!("    {}", preview.note)),
+        _ => Ok(()),
+    }
 }
 
 /// Compares what this hub assigns to a release with what its site has installed.

@@ -74,9 +74,13 @@ fn print_release_change(change: &ReleaseChange) -> anyhow::Result<()> {
     if change.diff.is_empty() {
         return print_removed_objects(change, "  ");
     }
+    print_unified_diff(&change.diff)
+}
 
+/// Prints a diff, in colour on a terminal.
+pub fn print_unified_diff(diff: &str) -> anyhow::Result<()> {
     let use_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    for line in change.diff.lines() {
+    for line in diff.lines() {
         match colour_of(line) {
             Some(colour) if use_colour => {
                 print_verbatim(&[colour, &escape_control_characters(line), RESET, "\n"])?

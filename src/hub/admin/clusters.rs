@@ -13,6 +13,7 @@ use towline_model::{ClusterName, Operator, Plan, ProfileName, TUNNEL_CAPABILITY,
 use towline_plan::{PlanOutline, PlanningHorizon};
 
 use super::common::{find_cluster, format_labels};
+use super::diff::preview_held_clusters;
 use super::forecast::release_change;
 use super::lists::release_messages;
 use crate::error::{CommandError, Result, TunnelError};
@@ -218,6 +219,7 @@ pub async fn resume(
     rows.retain(|row| row.cluster.held || row.cluster.attributes.paused);
 
     let mut clusters = Vec::new();
+    let mut held = Vec::new();
     for row in &mut rows {
         let mut resumed = ResumedCluster {
             name: row.cluster.name.to_string(),
@@ -236,6 +238,7 @@ pub async fn resume(
         }
         if row.cluster.held {
             change.end_hold(row);
+            held.push(row.cluster.name.clone());
         }
         clusters.push(resumed);
     }
@@ -244,13 +247,22 @@ pub async fn resume(
 
     if request.dry_run {
         let removals = change.dry_run_removals();
-        return Ok(ResumeClustersResponse { clusters, removals });
+        let previews = preview_held_clusters(hub, change, &held).await?;
+        return Ok(ResumeClustersResponse {
+            clusters,
+            removals,
+            previews,
+        });
     }
     let removals = change.removals();
     change
         .commit_as(operator, "resume", &arguments.audit_subject())
         .await?;
-    Ok(ResumeClustersResponse { clusters, removals })
+    Ok(ResumeClustersResponse {
+        clusters,
+        removals,
+        previews: Vec::new(),
+    })
 }
 
 /// Compares the stored plan of a cluster that has just been unpaused with the one that it gets now.

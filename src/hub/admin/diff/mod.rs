@@ -3,11 +3,13 @@
 //! It has three steps, and none leaves a trace. `prefetch` gets the charts and URLs that the change
 //! needs. This file then makes the change in a transaction that is never committed, and compares
 //! the plans. Last, `previews` asks connected agents what each changed release would do.
+//! `held` asks them in the same way for `resume --dry-run`.
 
+mod held;
 mod prefetch;
 mod previews;
 
-use futures::{StreamExt, TryStreamExt, stream};
+pub use held::preview_held_clusters;
 use prefetch::Prefetched;
 use previews::PreviewSorter;
 use towline_link::wire::v1::{DiffRequest, DiffResponse};
@@ -17,8 +19,6 @@ use super::manifests::{DecodedFiles, decode_files, save_manifests};
 use crate::error::Result;
 use crate::hub::Hub;
 use crate::reconciler::Confirmation;
-
-const MAX_CLUSTERS_ASKED_AT_ONCE: usize = 8;
 
 /// Says what applying the request's files would change.
 pub async fn diff(hub: &Hub, request: DiffRequest) -> Result<DiffResponse> {
@@ -45,25 +45,10 @@ pub async fn diff(hub: &Hub, request: DiffRequest) -> Result<DiffResponse> {
     drop(change);
     drop(baseline);
 
-    let PreviewSorter {
-        mut finished,
-        to_preview,
-        ..
-    } = sorter;
-    let asking: Vec<_> = to_preview
-        .into_iter()
-        .map(|previews| previews.ask_agent(hub, &prefetched))
-        .collect();
-    let mut answers = stream::iter(asking).buffer_unordered(MAX_CLUSTERS_ASKED_AT_ONCE);
-    while let Some((cluster, changes)) = answers.try_next().await? {
-        for change in changes {
-            finished.add(&cluster, change);
-        }
-    }
-
+    let changes = sorter.ask_agents(hub, &prefetched).await?;
     Ok(DiffResponse {
         objects: saved.iter().map(|object| object.to_message()).collect(),
         warnings,
-        changes: finished.into_sorted(),
+        changes,
     })
 }

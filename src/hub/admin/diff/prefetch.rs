@@ -29,6 +29,7 @@ struct FetchedChart {
 }
 
 /// The charts and the texts of URLs that were fetched for one diff.
+#[derive(Default)]
 pub struct Prefetched {
     charts: Vec<FetchedChart>,
     documents: Vec<Document>,

@@ -1,7 +1,7 @@
 //! Picks the changes of a diff that an agent can preview, and asks the agents.
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use towline_link::wire;
 use towline_link::wire::v1::{Preview, ReleaseChange};
@@ -15,13 +15,15 @@ use crate::hub::Hub;
 use crate::links::Connectivity;
 use crate::store::Cluster;
 
+const MAX_CLUSTERS_ASKED_AT_ONCE: usize = 8;
+
 /// Divides the changes into those that are complete as they are, and those to ask an agent about.
 pub struct PreviewSorter<'a> {
     connectivity: &'a Connectivity,
     /// The value of `--max-clusters`.
     max_clusters: usize,
-    pub finished: ChangeGroups,
-    pub to_preview: Vec<ClusterPreviews>,
+    finished: ChangeGroups,
+    to_preview: Vec<ClusterPreviews>,
 }
 
 impl<'a> PreviewSorter<'a> {
@@ -66,6 +68,26 @@ impl<'a> PreviewSorter<'a> {
         }
     }
 
+    /// Asks the agents, and returns all the changes.
+    pub async fn ask_agents(
+        mut self,
+        hub: &Hub,
+        prefetched: &Prefetched,
+    ) -> Result<Vec<ReleaseChange>> {
+        let asking: Vec<_> = self
+            .to_preview
+            .into_iter()
+            .map(|previews| previews.ask_agent(hub, prefetched))
+            .collect();
+        let mut answers = stream::iter(asking).buffer_unordered(MAX_CLUSTERS_ASKED_AT_ONCE);
+        while let Some((cluster, changes)) = answers.try_next().await? {
+            for change in changes {
+                self.finished.add(&cluster, change);
+            }
+        }
+        Ok(self.finished.into_sorted())
+    }
+
     /// Returns the note for the cluster's changes if its agent is not to be asked.
     fn reason_not_to_ask(&self, cluster: &Cluster) -> Option<&'static str> {
         let capabilities = &cluster.agent.capabilities;
@@ -99,14 +121,14 @@ struct ReleasePreview {
 }
 
 /// The changes that one cluster's agent is to preview.
-pub struct ClusterPreviews {
+struct ClusterPreviews {
     cluster: ClusterName,
     releases: Vec<ReleasePreview>,
 }
 
 impl ClusterPreviews {
     /// Asks about one release after another. Each change gets a diff, or a note on why it has none.
-    pub async fn ask_agent(
+    async fn ask_agent(
         self,
         hub: &Hub,
         prefetched: &Prefetched,
