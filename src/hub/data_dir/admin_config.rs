@@ -10,7 +10,7 @@ use towline_link::net::HubUrl;
 use towline_link::trust::{Authorities, OperatorConfig, PeerRole, PrivateKey};
 use towline_model::{Operator, OperatorRole};
 
-use super::files::{ADMIN_CONFIG_FILE, AUDIT_OPERATOR, write_private_file};
+use super::files::{ADMIN_CONFIG_FILE, AUDIT_OPERATOR, URLS_FILE, write_private_file};
 use super::open::DataDir;
 use crate::clock::Clock;
 use crate::store::DatabaseLocation;
@@ -53,6 +53,10 @@ impl DataDir {
         let mut tx = self.store.write().await?;
         tx.set_setting(URLS_SETTING, &join_urls(urls)).await?;
         tx.commit().await?;
+        // Replicas overwrite each other's setting, so each keeps its own URLs too.
+        if matches!(self.location, DatabaseLocation::Postgres(_)) {
+            write_private_file(&self.path.join(URLS_FILE), &join_urls(urls))?;
+        }
 
         self.renew_admin_config(urls).await?;
         Ok(self.path.join(ADMIN_CONFIG_FILE))
@@ -73,6 +77,12 @@ impl DataDir {
             write_private_file(&path, &config)?;
         }
         Ok(())
+    }
+
+    fn read_replica_urls(&self) -> Option<String> {
+        let text = fs::read_to_string(self.path.join(URLS_FILE)).ok()?;
+        let urls: Result<Vec<HubUrl>, _> = text.trim().split(' ').map(str::parse).collect();
+        Some(join_urls(&urls.ok()?))
     }
 
     async fn is_outdated(&self, config: &OperatorConfig) -> anyhow::Result<bool> {
@@ -99,7 +109,7 @@ impl DataDir {
     }
 
     /// Registers a new key for the built-in admin, and returns its config in YAML. Without `urls`,
-    /// the config names those of the hub that started last.
+    /// the config names those of this directory's replica, or else of the hub that started last.
     async fn issue_admin_config(
         &self,
         urls: Option<&[HubUrl]>,
@@ -127,8 +137,8 @@ impl DataDir {
             .await?;
 
         let authority = Authorities::from_pems(&tx.authorities().await?)?.current;
-        let urls = match urls {
-            Some(urls) => join_urls(urls),
+        let urls = match urls.map(join_urls).or_else(|| self.read_replica_urls()) {
+            Some(urls) => urls,
             None => tx
                 .setting(URLS_SETTING)
                 .await?

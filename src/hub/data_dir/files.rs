@@ -21,6 +21,8 @@ pub const MARK_FILE: &str = "hub.mark";
 pub const ADMIN_CONFIG_FILE: &str = "admin.yaml";
 /// This file keeps a start without `--database-url` from making an empty hub with the same keys.
 pub const POSTGRESQL_MARKER_FILE: &str = "postgresql";
+/// The URLs of the replica that runs on this directory, separated by spaces.
+pub const URLS_FILE: &str = "hub.urls";
 /// This file exists until a first start has committed, so that a start that was killed half way is
 /// not taken for a lost hub.
 pub const FIRST_START_FILE: &str = "first-start";
@@ -92,6 +94,11 @@ pub fn check_database_kind(path: &Path, database: Option<&DatabaseLocation>) -> 
         );
     }
     Ok(())
+}
+
+/// Returns whether a hub on PostgreSQL has finished a start with this directory.
+pub fn has_used_postgresql(path: &Path) -> bool {
+    path.join(POSTGRESQL_MARKER_FILE).exists()
 }
 
 /// Records that the directory belongs to a hub on PostgreSQL.

@@ -17,7 +17,7 @@ mod restore;
 pub use accept_loss::accept_loss;
 pub use admin_config::{OPERATOR_CERTIFICATE_LIFETIME, new_admin_config};
 pub use confirm::{ConfirmationOutcome, CredentialChoice, confirm_credentials};
-pub use files::{lock, write_private_file};
+pub use files::{has_used_postgresql, lock, write_private_file};
 pub use key_files::make_keys;
 pub use open::DataDir;
 pub use restore::{RestoredBackup, restore};

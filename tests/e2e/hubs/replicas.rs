@@ -35,6 +35,12 @@ fn an_operator_and_an_agent_may_use_different_replicas() {
         assert_eq!(cluster["metadata"]["labels"]["round"], round.to_string());
     }
 
+    // A new admin config names the replica whose directory it came from, not the last to start.
+    let line = format!("admin-config --database-url {}", postgres.url());
+    let config = run_on_data_dir(first.folder.path(), &line).ok();
+    assert_contains(&config, &first.url());
+    assert_not_contains(&config, &second.url());
+
     // A clone is noticed across replicas, and so is a revocation.
     let clone = site.clone_to(Cluster::second());
     clone
