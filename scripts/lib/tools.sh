@@ -77,15 +77,26 @@ from_conda() {
 # Unpacks the package into the cache, with package lists of its own, so the system is left alone.
 from_debian() {
   local program=$1 prefix="$TOOLS/debian/$1"
-  [[ $program == docker-registry ]] && command -v apt-get >/dev/null || return 1
+  [[ $program == docker-registry || $program == pgbouncer ]] && command -v apt-get >/dev/null || return 1
   say "unpacking $program from the distribution's archive"
   rm -rf "$prefix"
   mkdir -p "$prefix/lists/partial" "$prefix/cache/archives/partial"
   local options=(-qq -o "Dir::State::Lists=$prefix/lists" -o "Dir::Cache=$prefix/cache" -o "APT::Sandbox::User=$(id -un)")
   apt-get "${options[@]}" update >&2 || true
-  (cd "$prefix" && apt-get "${options[@]}" download "$program" && dpkg-deb --extract ./*.deb root) >&2 || return 1
+  # PgBouncer needs two libraries that a machine may lack. Their packages' names vary between releases.
+  local libraries package
+  mapfile -t libraries < <(apt-cache "${options[@]:1}" depends "$program" | awk '$1 == "Depends:" && $2 ~ /^lib(c-?ares|event)/ { print $2 }')
+  (cd "$prefix" && apt-get "${options[@]}" download "$program" "${libraries[@]}") >&2 || return 1
+  for package in "$prefix"/*.deb; do dpkg-deb --extract "$package" "$prefix/root" >&2 || return 1; done
   rm -rf "$prefix/lists" "$prefix/cache"
-  echo "$prefix/root/usr/bin/$program"
+  if [[ $program == pgbouncer ]]; then
+    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+      "$(echo "$prefix"/root/usr/lib/*-linux-*)" "$prefix/root/usr/sbin/$program" >"$prefix/$program"
+    chmod +x "$prefix/$program"
+    echo "$prefix/$program"
+  else
+    echo "$prefix/root/usr/bin/$program"
+  fi
 }
 
 from_release() {

@@ -45,6 +45,7 @@ mod server;
 mod services;
 mod session;
 mod settings;
+mod startup;
 pub mod store;
 mod supervisor;
 mod tasks;

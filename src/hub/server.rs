@@ -20,10 +20,12 @@ use crate::reports::ReportWriter;
 use crate::settings::HubSettings;
 use crate::store::DatabaseLocation;
 use crate::supervisor::Supervisor;
-use crate::{services, tasks};
+use crate::{services, startup, tasks};
 
 /// How long a shutdown waits for open calls to end, and then again for the database to close.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// The pause before a start that met an outage of PostgreSQL is tried again.
+const START_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Runs a hub until `shutdown` is cancelled.
 ///
@@ -33,7 +35,22 @@ pub fn run(
     settings: HubSettings,
     shutdown: CancellationToken,
 ) -> LocalBoxFuture<'static, anyhow::Result<()>> {
-    Box::pin(start_and_serve(settings, Clock::SYSTEM, shutdown))
+    Box::pin(async move {
+        loop {
+            let running = start_and_serve(settings.clone(), Clock::SYSTEM, shutdown.clone());
+            let Err(error) = running.await else {
+                return Ok(());
+            };
+            let has_run_before = data_dir::has_used_postgresql(&settings.data_dir);
+            if settings.database.is_none()
+                || !startup::should_wait_for_database(&error, has_run_before)
+            {
+                return Err(error);
+            }
+            tracing::warn!("waiting for the database: {error:#}");
+            tokio::time::sleep(START_RETRY_DELAY).await;
+        }
+    })
 }
 
 async fn start_and_serve(
@@ -49,7 +66,10 @@ async fn start_and_serve(
     // The database is loaded before the port is opened. Otherwise a large fleet would fill the
     // port's queue in the meantime, and keep operators out.
     let database = settings.database.as_ref();
-    let data_dir = DataDir::open_or_create(&settings.data_dir, database, clock).await?;
+    let opening = DataDir::open_or_create(&settings.data_dir, database, clock);
+    let Some(data_dir) = shutdown.run_until_cancelled(opening).await.transpose()? else {
+        return Ok(());
+    };
     let listener = listen(&settings.listen).await?;
     let address = listener.local_addr()?;
     let sockets = incoming_sockets(listener, &settings).await?;
@@ -104,12 +124,10 @@ async fn serve_until_stopped(
         hub.shutdown.cancelled().await;
         tokio::time::sleep(SHUTDOWN_GRACE).await;
     };
-    let is_database_shared = hub.connectivity.is_database_shared;
     tokio::select! {
         served = services::serve(hub, sockets) => served,
         () = grace_period_over => Ok(()),
         Err(error) = serve_metrics(hub) => Err(error),
-        error = tasks::wait_for_hung_database(&hub.store), if is_database_shared => Err(error),
         error = tasks::wait_for_lost_database_file(&hub.store) => Err(error),
         error = supervisor.wait_for_failure() => Err(error),
     }
@@ -152,11 +170,15 @@ async fn url_for_replicas(
     settings: &HubSettings,
     mut address: SocketAddr,
 ) -> anyhow::Result<HubUrl> {
-    if let Some(DatabaseLocation::Postgres(server)) = &settings.database
+    if let Some(DatabaseLocation::Postgres(database)) = &settings.database
         && address.ip().is_unspecified()
-        && let Some(own) = own_address_towards(server.get_host(), server.get_port(), address).await
     {
-        address.set_ip(own);
+        for (host, port) in database.tcp_hosts() {
+            if let Some(own) = own_address_towards(&host, port, address).await {
+                address.set_ip(own);
+                break;
+            }
+        }
     }
 
     match &settings.peer_address {
@@ -167,7 +189,7 @@ async fn url_for_replicas(
 
 /// Returns this machine's address on the route to a server, in a family that `listening` serves.
 async fn own_address_towards(host: &str, port: u16, listening: SocketAddr) -> Option<IpAddr> {
-    let servers = lookup_host((host.trim_matches(['[', ']']), port)).await;
+    let servers = lookup_host((host, port)).await;
     for server in servers.ok()? {
         let unspecified: IpAddr = match server {
             SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),

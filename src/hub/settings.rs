@@ -9,6 +9,7 @@ use towline_link::net::HubUrl;
 use crate::store::DatabaseLocation;
 
 /// The configuration of one hub process.
+#[derive(Clone)]
 pub struct HubSettings {
     /// The directory with the keys, `admin.yaml` and, unless `database` is set, the database.
     pub data_dir: PathBuf,

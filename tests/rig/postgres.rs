@@ -31,19 +31,7 @@ pub struct Postgres {
 impl Postgres {
     /// Starts a new server on a random loopback address, so that no other test has its port.
     pub fn start() -> Self {
-        let folder = TempDir::new().unwrap();
-        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).unwrap();
-        if geteuid().is_root() {
-            chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
-        }
-        let [second, third, fourth] = rand::random::<[u8; 3]>();
-        let ip = [127, second.clamp(1, 254), third, fourth.clamp(1, 254)];
-        let mut postgres = Self {
-            folder,
-            address: (ip, PORT).into(),
-            server: None,
-        };
-
+        let mut postgres = Self::without_data();
         let initdb = postgres
             .command_as_owner("initdb")
             .args(["--no-sync", "--auth=trust", "--username=towline"])
@@ -55,6 +43,55 @@ impl Postgres {
         postgres.restart();
         postgres.sql("postgres", "CREATE DATABASE towline");
         postgres
+    }
+
+    /// Starts a standby that streams from this server.
+    pub fn start_standby(&self) -> Self {
+        let mut standby = Self::without_data();
+        let copy = standby
+            .command_as_owner("pg_basebackup")
+            .args(["--write-recovery-conf", "--no-sync", "--checkpoint=fast"])
+            .args(["--pgdata=data", "-d", &self.url()])
+            .output()
+            .unwrap();
+        assert!(copy.status.success(), "{copy:?}");
+        standby.restart();
+        standby
+    }
+
+    fn without_data() -> Self {
+        let folder = TempDir::new().unwrap();
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).unwrap();
+        if geteuid().is_root() {
+            chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let [second, third, fourth] = rand::random::<[u8; 3]>();
+        let ip = [127, second.clamp(1, 254), third, fourth.clamp(1, 254)];
+        Self {
+            folder,
+            address: (ip, PORT).into(),
+            server: None,
+        }
+    }
+
+    /// Waits until this standby has all that `primary` has written so far, and promotes it.
+    pub fn take_over_from(&self, primary: &Self) {
+        let position = primary.query("SELECT pg_current_wal_flush_lsn()");
+        let has_caught_up = format!("SELECT pg_last_wal_replay_lsn() >= '{position}'");
+        let started = Instant::now();
+        while self.query(&has_caught_up) != "t" {
+            assert!(started.elapsed() < START_TIMEOUT, "the standby lags");
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        assert_eq!(self.query("SELECT pg_promote()"), "t");
+    }
+
+    /// Makes every session read-only or writable, including those that are open.
+    pub fn set_read_only(&self, is_read_only: bool) {
+        self.query(&format!(
+            "ALTER SYSTEM SET default_transaction_read_only = {is_read_only}"
+        ));
+        self.query("SELECT pg_reload_conf()");
     }
 
     /// Stops the server at once, as a crash would.
@@ -93,10 +130,19 @@ impl Postgres {
         self.url_of("towline")
     }
 
+    /// Returns the address at which the server listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Runs a statement in the database `postgres`, and returns its rows as text.
+    pub fn query(&self, sql: &str) -> String {
+        psql(&self.url_of("postgres"), sql)
+    }
+
     /// Runs statements in `database`. They must succeed.
     pub fn sql(&self, database: &str, sql: &str) {
-        let url = self.url_of(database);
-        run_client("psql", &["-v", "ON_ERROR_STOP=1", "-c", sql, "-d", &url]);
+        psql(&self.url_of(database), sql);
     }
 
     /// Dumps the database `towline` with `pg_dump`.
@@ -153,8 +199,16 @@ fn program_path(name: &str) -> PathBuf {
     initdb.with_file_name(name)
 }
 
-fn run_client(name: &str, arguments: &[&str]) {
+/// Runs statements, which must succeed, and returns their rows as text.
+pub fn psql(url: &str, sql: &str) -> String {
+    let options = ["-v", "ON_ERROR_STOP=1", "--tuples-only", "--no-align"];
+    let output = run_client("psql", &[&options[..], &["-c", sql, "-d", url]].concat());
+    output.trim().to_owned()
+}
+
+fn run_client(name: &str, arguments: &[&str]) -> String {
     let output = Command::new(program_path(name)).args(arguments).output();
     let output = output.unwrap();
     assert!(output.status.success(), "{output:?}");
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }

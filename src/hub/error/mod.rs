@@ -68,7 +68,7 @@ pub enum Error {
 impl Error {
     /// Returns whether the database is out of reach, which may pass by itself.
     pub fn is_database_unavailable(&self) -> bool {
-        matches!(self, Self::Store(error) if matches!(**error, store::Error::Database(_)))
+        matches!(self, Self::Store(error) if error.is_unavailable())
     }
 }
 

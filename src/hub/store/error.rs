@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::SqliteError;
 
+use super::connection::{PostgresError, UrlError};
+
 const SQLITE_CORRUPT: i32 = 11;
 const SQLITE_NOTADB: i32 = 26;
 /// The low byte of one of SQLite's extended result codes is its primary code.
@@ -23,14 +25,20 @@ pub enum Error {
     /// A connection or a query failed. Trying again later may work.
     #[error("the hub's database failed: {0}")]
     Database(sqlx::Error),
+    /// No PostgreSQL server can be used at present.
+    #[error("the hub's database failed: {0}")]
+    Postgres(PostgresError),
     /// The database has this format, which is too new to open.
     #[error(
         "the database has format {0} by its table formats, which a newer towline wrote and this \
          one cannot use; run that version, or restore a backup"
     )]
     FormatTooNew(i64),
-    #[error("--database-url must be of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE")]
-    BadUrl,
+    #[error(
+        "--database-url must be of the form \
+         postgres://USER:PASSWORD@HOST:PORT[,HOST:PORT...]/DATABASE: {0}"
+    )]
+    BadUrl(UrlError),
     #[error("cannot copy the database before migrating it: {0}")]
     CopyBeforeMigration(std::io::Error),
     /// The backup that is being restored is not valid. The caller puts its name before the message.
@@ -53,6 +61,19 @@ pub enum Error {
          at the hub runs `towline hub confirm {0}/{1}`, or `--all`"
     )]
     Unconfirmed(CredentialKind, String),
+}
+
+impl Error {
+    /// Returns whether the database is out of reach, which says nothing about its content.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Database(_) | Self::Postgres(_))
+    }
+}
+
+impl From<PostgresError> for Error {
+    fn from(error: PostgresError) -> Self {
+        Self::Postgres(error)
+    }
 }
 
 impl From<sqlx::Error> for Error {

@@ -19,9 +19,6 @@ const MAX_INSPECTION_INTERVAL: Duration = Duration::from_secs(600);
 pub const REST_FACTOR: u32 = 200;
 /// The rest is only this many times as long after damage was met, when the answer is needed soon.
 pub const URGENT_REST_FACTOR: u32 = 4;
-/// How long a call to PostgreSQL may go unanswered before the hub gives up.
-const HANG_TIMEOUT: Duration = Duration::from_secs(180);
-const HANG_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Checks all tables from time to time, and reports damage that cannot be mended as an outage.
 pub async fn inspect_regularly(store: Store, availability: Arc<Availability>) {
@@ -34,7 +31,7 @@ pub async fn inspect_regularly(store: Store, availability: Arc<Availability>) {
             Ok(()) => cost = began.elapsed(),
             // The time spent waiting for a database that is away says nothing of the cost. The
             // replica's heartbeat reports that outage.
-            Err(store::Error::Database(error)) => {
+            Err(error) if error.is_unavailable() => {
                 tracing::debug!("cannot inspect the database: {error}");
             }
             Err(error) => {
@@ -79,19 +76,4 @@ pub async fn wait_for_lost_database_file(store: &Store) -> anyhow::Error {
         None => "put a sound copy back, or run `towline restore` with a backup".to_owned(),
     };
     anyhow!("{damage}; {remedy}; delete hub.db-wal and hub.db-shm whenever you replace hub.db")
-}
-
-/// Returns if a call to PostgreSQL neither succeeds nor fails, as when its machine vanishes. All
-/// other calls queue behind that one, and the driver has no way to end it.
-pub async fn wait_for_hung_database(store: &Store) -> anyhow::Error {
-    while tokio::time::timeout(HANG_TIMEOUT, store.write())
-        .await
-        .is_ok()
-    {
-        tokio::time::sleep(HANG_CHECK_INTERVAL).await;
-    }
-    anyhow!(
-        "a call to the database has had no answer for {HANG_TIMEOUT:?}; start the hub again, for \
-         new connections"
-    )
 }

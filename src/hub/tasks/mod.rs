@@ -16,7 +16,7 @@ mod rollouts;
 use archive_repair::ArchiveRepair;
 use chart_fetcher::ChartFetcher;
 use data_dir_files::DataDirUpkeep;
-pub use integrity::{wait_for_hung_database, wait_for_lost_database_file};
+pub use integrity::wait_for_lost_database_file;
 use remote_urls::RemoteUrlFetcher;
 use replicas::{ReplicaFollower, ReplicaHeartbeat};
 

@@ -6,9 +6,11 @@
 mod authority;
 mod backups;
 mod confirmation;
+mod failover;
 mod files;
 mod fixtures;
 mod fleet;
+mod pooling;
 mod replicas;
 mod storage;
 mod tables;

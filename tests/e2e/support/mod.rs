@@ -17,6 +17,7 @@ mod corpus_case;
 mod environment;
 mod hub;
 mod nginx;
+mod pgbouncer;
 #[path = "../../rig/postgres.rs"]
 mod postgres;
 mod process;
@@ -38,6 +39,7 @@ pub use corpus_case::CorpusCase;
 pub use environment::*;
 pub use hub::Hub;
 pub use nginx::Nginx;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use process::{Daemon, Outcome, run, shift_clock, towline};
 pub use raw_link::{RawLink, ReportFlood};

@@ -2,16 +2,19 @@
 //!
 //! `pools` connects and begins an [`SqlTx`], which runs the same statements on either database.
 //! `value` has the types of arguments and rows. `notifications` wakes a hub when another writes.
+//! `postgres` finds the primary server, and follows it through a failover.
 
 mod location;
 mod notifications;
 mod pools;
+mod postgres;
 mod sql_tx;
 mod value;
 
 pub use location::DatabaseLocation;
 pub use notifications::WriteListener;
 pub use pools::Pools;
+pub use postgres::{PostgresError, UrlError};
 pub use sql_tx::SqlTx;
 pub(super) use value::args;
 pub use value::{Record, Value};

@@ -3,44 +3,35 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::ConnectOptions;
-use sqlx::postgres::{PgConnectOptions, PgPool, PgPoolOptions};
 use sqlx::sqlite::{
     SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
 };
 
 use super::location::DatabaseLocation;
+use super::postgres::PostgresPool;
 use super::sql_tx::SqlTx;
 use crate::store::Result;
 
 const MAX_READERS: u32 = 8;
 const SQLITE_BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-const POSTGRES_ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Takes the lock that lets one hub write at a time. A hub that freezes while it holds the lock
-/// loses it after a minute. The lock's number is arbitrary, but every release must use the same.
-const POSTGRES_LOCK_WRITERS: &str = "SET LOCAL idle_in_transaction_session_timeout = '60s'; \
-    SELECT pg_advisory_xact_lock(8390045840745063)";
-
-/// A pool of readers, and a pool that holds the one connection for writing.
+/// The connections for reading, and the one for writing.
 #[derive(Clone)]
 pub enum Pools {
     Sqlite {
         readers: SqlitePool,
         writer: SqlitePool,
     },
-    Postgres {
-        readers: PgPool,
-        writer: PgPool,
-    },
+    Postgres(PostgresPool),
 }
 
 impl Pools {
-    /// Connects, and creates SQLite's file if it is missing.
+    /// Opens SQLite's file, and creates it if it is missing. PostgreSQL is dialled only when a
+    /// transaction begins.
     pub async fn connect(location: &DatabaseLocation) -> Result<Self> {
         match location {
             DatabaseLocation::Sqlite(path) => Self::connect_sqlite(path).await,
-            DatabaseLocation::Postgres(options) => Self::connect_postgres(options).await,
+            DatabaseLocation::Postgres(url) => Ok(Self::Postgres(PostgresPool::new(url.clone()))),
         }
     }
 
@@ -68,32 +59,11 @@ impl Pools {
         Ok(Self::Sqlite { readers, writer })
     }
 
-    async fn connect_postgres(options: &PgConnectOptions) -> Result<Self> {
-        // One connection is tried directly, because a pool would retry for its whole timeout and
-        // then not say why it failed.
-        drop(options.connect().await?);
-
-        let pool_of = |size| {
-            PgPoolOptions::new()
-                .max_connections(size)
-                .acquire_timeout(POSTGRES_ACQUIRE_TIMEOUT)
-                .connect_lazy_with(options.clone())
-        };
-        Ok(Self::Postgres {
-            // The extra connection listens for notifications.
-            readers: pool_of(MAX_READERS + 1),
-            writer: pool_of(1),
-        })
-    }
-
     /// Begins a read-only transaction. Its first query fixes the snapshot that it sees.
     pub async fn begin_read(&self) -> Result<SqlTx> {
         match self {
             Self::Sqlite { readers, .. } => Ok(SqlTx::Sqlite(readers.begin().await?)),
-            Self::Postgres { readers, .. } => {
-                let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-                Ok(SqlTx::Postgres(readers.begin_with(begin).await?))
-            }
+            Self::Postgres(pool) => Ok(SqlTx::Postgres(pool.begin_read().await?)),
         }
     }
 
@@ -103,12 +73,7 @@ impl Pools {
             Self::Sqlite { writer, .. } => {
                 Ok(SqlTx::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?))
             }
-            Self::Postgres { writer, .. } => {
-                let begin = "BEGIN ISOLATION LEVEL READ COMMITTED";
-                let mut db = SqlTx::Postgres(writer.begin_with(begin).await?);
-                db.execute_script(POSTGRES_LOCK_WRITERS).await?;
-                Ok(db)
-            }
+            Self::Postgres(pool) => Ok(SqlTx::Postgres(pool.begin_write().await?)),
         }
     }
 
@@ -117,7 +82,7 @@ impl Pools {
     pub async fn begin_concurrent_write(&self) -> Result<SqlTx> {
         match self {
             Self::Sqlite { .. } => self.begin_write().await,
-            Self::Postgres { readers, .. } => Ok(SqlTx::Postgres(readers.begin().await?)),
+            Self::Postgres(pool) => Ok(SqlTx::Postgres(pool.begin_concurrent_write().await?)),
         }
     }
 
@@ -128,10 +93,7 @@ impl Pools {
                 readers.close().await;
                 writer.close().await;
             }
-            Self::Postgres { readers, writer } => {
-                readers.close().await;
-                writer.close().await;
-            }
+            Self::Postgres(pool) => pool.close().await,
         }
     }
 }

@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
-use sqlx::{AssertSqlSafe, Postgres, SqlSafeStr, Sqlite, Transaction};
+use sqlx::{AssertSqlSafe, FromRow, SqlSafeStr, Sqlite, Transaction};
 
+use super::postgres::PostgresTx;
 use super::value::{FromEitherRow, Record, Value, args};
 use crate::store::Result;
 
@@ -18,17 +19,7 @@ const ROWS_PLACEHOLDER: &str = "VALUES ..";
 /// A bare transaction, which knows nothing of checksums, encryption or the cache.
 pub enum SqlTx {
     Sqlite(Transaction<'static, Sqlite>),
-    Postgres(Transaction<'static, Postgres>),
-}
-
-/// Compiles the same expression for each database, since their sqlx types differ.
-macro_rules! on_either_database {
-    ($db:expr, $tx:ident => $code:expr) => {
-        match $db {
-            SqlTx::Sqlite($tx) => $code,
-            SqlTx::Postgres($tx) => $code,
-        }
-    };
+    Postgres(PostgresTx),
 }
 
 /// Binds each of `$args` to the query, in order.
@@ -50,19 +41,25 @@ impl SqlTx {
 
     /// Runs one statement, and returns how many rows it changed.
     pub async fn execute(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<u64> {
-        on_either_database!(self, tx => {
-            let query = bind_all!(sqlx::query(sql), args);
-            Ok(query.execute(&mut **tx).await?.rows_affected())
-        })
+        match self {
+            Self::Sqlite(tx) => {
+                let query = bind_all!(sqlx::query(sql), args);
+                Ok(query.execute(&mut **tx).await?.rows_affected())
+            }
+            Self::Postgres(tx) => tx.execute(bind_all!(sqlx::query(sql), args)).await,
+        }
     }
 
     /// Runs statements that are separated by semicolons. They must hold no untrusted text.
     pub async fn execute_script(&mut self, sql: &str) -> Result<()> {
-        let script = sqlx::raw_sql(AssertSqlSafe(sql.to_owned()));
-        on_either_database!(self, tx => {
-            script.execute(&mut **tx).await?;
-        });
-        Ok(())
+        match self {
+            Self::Sqlite(tx) => {
+                let script = sqlx::raw_sql(AssertSqlSafe(sql.to_owned()));
+                script.execute(&mut **tx).await?;
+                Ok(())
+            }
+            Self::Postgres(tx) => tx.execute_script(sql).await,
+        }
     }
 
     /// Streams a query's rows, for results that may be too large to hold at once.
@@ -71,10 +68,16 @@ impl SqlTx {
         sql: impl SqlSafeStr,
         args: Vec<Value>,
     ) -> BoxStream<'_, Result<T>> {
-        on_either_database!(self, tx => {
-            let query = bind_all!(sqlx::query_as(sql), args);
-            query.fetch(&mut **tx).err_into().boxed()
-        })
+        match self {
+            Self::Sqlite(tx) => {
+                let query = bind_all!(sqlx::query_as(sql), args);
+                query.fetch(&mut **tx).err_into().boxed()
+            }
+            Self::Postgres(tx) => {
+                let rows = tx.fetch(bind_all!(sqlx::query(sql), args));
+                rows.map(|row| Ok(FromRow::from_row(&row?)?)).boxed()
+            }
+        }
     }
 
     /// Returns all of a query's rows.
@@ -184,6 +187,9 @@ impl SqlTx {
 
     /// Commits the transaction. Dropping it instead rolls it back.
     pub async fn commit(self) -> Result<()> {
-        on_either_database!(self, tx => Ok(tx.commit().await?))
+        match self {
+            Self::Sqlite(tx) => Ok(tx.commit().await?),
+            Self::Postgres(tx) => tx.commit().await,
+        }
     }
 }

@@ -20,7 +20,7 @@ impl Store {
     /// Returns a listener for other hubs' writes, or `None` on SQLite, where there are no others.
     pub fn write_listener(&self) -> Option<WriteListener> {
         match &self.pools {
-            Pools::Postgres { readers, .. } => Some(WriteListener::new(readers.clone())),
+            Pools::Postgres(pool) => Some(WriteListener::new(pool.clone())),
             Pools::Sqlite { .. } => None,
         }
     }
@@ -29,7 +29,7 @@ impl Store {
     pub async fn record_heartbeat(&self, replica: &str, url: &str, now: i64) -> Result<()> {
         let _write_lock = match self.pools {
             Pools::Sqlite { .. } => Some(self.write_lock.lock().await),
-            Pools::Postgres { .. } => None,
+            Pools::Postgres(_) => None,
         };
         self.check_file_locked().await?;
         self.integrity.check()?;
