@@ -9,6 +9,7 @@ use super::clusters::ClusterCommand;
 use super::clusters::connect::ConnectArgs;
 use super::clusters::label::LabelArgs;
 use super::clusters::pause::PauseArgs;
+use super::clusters::unblock::UnblockArgs;
 use super::daemons::agent::AgentArgs;
 use super::daemons::bridge::BridgeArgs;
 use super::daemons::hub::HubArgs;
@@ -160,6 +161,13 @@ pub enum TowlineCommand {
     /// Let a paused or held cluster take this hub's assignments
     #[command(after_help = examples!["resume cluster --all --dry-run"])]
     Resume(PauseArgs),
+
+    /// Try a stuck release again, with the remedy that its status names
+    #[command(after_help = examples![
+        "unblock shop/till --cluster shop-17 --skip-hooks",
+        "unblock shop/till --all --remove-finalizer example.com/drain --dry-run",
+    ])]
+    Unblock(UnblockArgs),
 
     /// At a site: show the link, the stored assignment and each release's health
     #[command(after_help = examples!["status --kubeconfig /etc/rancher/k3s/k3s.yaml"])]

@@ -83,6 +83,7 @@ fn run(Cli { hub, command }: Cli) -> anyhow::Result<()> {
         Command::Cluster(command) => block_on(clusters::run(&hub.address()?, command)),
         Command::Label(args) => block_on(clusters::label::run(&hub.address()?, args)),
         Command::Pause(args) => block_on(clusters::pause::pause(&hub.address()?, args)),
+        Command::Unblock(args) => block_on(clusters::unblock::run(&hub.address()?, args)),
         Command::Resume(args) => block_on(clusters::pause::resume(&hub.address()?, args)),
         Command::Connect(args) => block_on(clusters::connect::run(&hub.address()?, args)),
 

@@ -120,9 +120,8 @@ pub fn role_needed_for(method: &str) -> OperatorRole {
         "Apply" | "Diff" | "Delete" | "LabelCluster" | "PreviewLabels" | "ConfirmRemovals"
         | "CreateCluster" | "ResetCluster" | "JudgeApplicants" | "PauseClusters"
         | "ResumeClusters" | "SteerRollout" | "CreateToken" | "ListTokens" | "RevokeToken"
-        | "PushChart" | "PullChart" | "ListWorkloads" | "SignBundle" | "AcknowledgeReceipt" => {
-            OperatorRole::Operator
-        }
+        | "UnblockRelease" | "PushChart" | "PullChart" | "ListWorkloads" | "SignBundle"
+        | "AcknowledgeReceipt" => OperatorRole::Operator,
         _ => OperatorRole::Admin,
     }
 }

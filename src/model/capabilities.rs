@@ -7,6 +7,7 @@
 pub const AGENT_CAPABILITIES: &[&str] = &[
     HELM_RELEASE_CAPABILITY,
     PREVIEW_CAPABILITY,
+    REMEDY_CAPABILITY,
     SERVICE_ACCOUNT_CAPABILITY,
 ];
 
@@ -21,3 +22,6 @@ pub const PREVIEW_CAPABILITY: &str = "preview";
 
 /// The agent can deploy a release with the rights of a service account.
 pub const SERVICE_ACCOUNT_CAPABILITY: &str = "service-account";
+
+/// The agent carries out the remedies of `towline unblock`.
+pub const REMEDY_CAPABILITY: &str = "remedy";

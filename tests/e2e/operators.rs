@@ -63,6 +63,7 @@ const PERMISSIONS: &[Permission] = &[
             "LabelCluster",
             "PreviewLabels",
             "ConfirmRemovals",
+            "UnblockRelease",
             "CreateCluster",
             "ResetCluster",
             "PauseClusters",

@@ -4,6 +4,7 @@
 pub mod connect;
 pub mod label;
 pub mod pause;
+pub mod unblock;
 
 use std::time::Duration;
 

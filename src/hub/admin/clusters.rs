@@ -1,7 +1,6 @@
 //! The commands about whole clusters: `cluster create`, `reset` and `confirm-removals`, `pause`,
 //! `resume`, and the check that `connect` must pass before it gets a tunnel.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use towline_link::wire::v1::{
@@ -12,7 +11,7 @@ use towline_link::wire::v1::{
 use towline_model::{ClusterName, Operator, Plan, ProfileName, TUNNEL_CAPABILITY, check_labels};
 use towline_plan::{PlanOutline, PlanningHorizon};
 
-use super::common::{find_cluster, format_labels};
+use super::common::{ClusterArguments, find_cluster, format_labels};
 use super::diff::preview_held_clusters;
 use super::forecast::release_change;
 use super::lists::release_messages;
@@ -77,38 +76,6 @@ pub async fn reset(
         .commit_as(operator, "cluster reset", &subject)
         .await?;
     Ok(ResetClusterResponse {})
-}
-
-/// The clusters that a command names, or all of them.
-struct ClusterArguments<'a> {
-    names: &'a [String],
-    all: bool,
-}
-
-impl ClusterArguments<'_> {
-    /// Returns each cluster's row once, sorted by name. An unknown name is an error.
-    fn rows(&self, tx: &Tx) -> Result<Vec<Arc<ClusterRow>>> {
-        if self.all {
-            return Ok(tx.rows());
-        }
-        let distinct: BTreeSet<_> = self.names.iter().collect();
-        distinct
-            .into_iter()
-            .map(|name| find_cluster(tx, name))
-            .collect()
-    }
-
-    fn audit_subject(&self) -> String {
-        if self.all {
-            return "all clusters".to_owned();
-        }
-        let subjects: Vec<_> = self
-            .names
-            .iter()
-            .map(|name| format!("cluster/{name}"))
-            .collect();
-        subjects.join(", ")
-    }
 }
 
 /// Carries out the removals that the guard has withheld, for one profile or for all.

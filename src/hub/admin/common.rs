@@ -1,5 +1,6 @@
 //! What several commands need in order to read a request, or to describe it in the audit log.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use towline_model::Labels;
@@ -15,6 +16,39 @@ pub fn find_cluster(tx: &Tx, name: &str) -> Result<Arc<ClusterRow>> {
     let rows = tx.rows();
     let known = rows.iter().map(|row| row.cluster.name.as_str());
     Err(CommandError::not_found("cluster", name, known).into())
+}
+
+/// The clusters that a command names, or all of them.
+pub struct ClusterArguments<'a> {
+    pub names: &'a [String],
+    pub all: bool,
+}
+
+impl ClusterArguments<'_> {
+    /// Returns each cluster's row once, sorted by name. An unknown name is an error.
+    pub fn rows(&self, tx: &Tx) -> Result<Vec<Arc<ClusterRow>>> {
+        if self.all {
+            return Ok(tx.rows());
+        }
+        let distinct: BTreeSet<_> = self.names.iter().collect();
+        distinct
+            .into_iter()
+            .map(|name| find_cluster(tx, name))
+            .collect()
+    }
+
+    /// Names the clusters for the audit log.
+    pub fn audit_subject(&self) -> String {
+        if self.all {
+            return "all clusters".to_owned();
+        }
+        let subjects: Vec<_> = self
+            .names
+            .iter()
+            .map(|name| format!("cluster/{name}"))
+            .collect();
+        subjects.join(", ")
+    }
 }
 
 /// Returns whether `name` passes a request's filter. An empty filter passes every name.

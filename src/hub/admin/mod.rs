@@ -19,3 +19,4 @@ pub mod manifests;
 pub mod operators;
 pub mod rollouts;
 pub mod tokens;
+pub mod unblock;

@@ -4,7 +4,7 @@ use towline_link::bundle::MAX_MANIFEST_BYTES;
 use towline_model::text::{self, counted};
 use towline_model::{
     ClusterName, Digest, Invalid, MAX_CHART_BYTES, MAX_CLASSIFIERS, MAX_RULES_BYTES, OperatorName,
-    ProfileName,
+    ProfileName, REMEDY_CAPABILITY, ReleaseKey,
 };
 
 /// Why a command about clusters, charts, rollouts, tokens, operators or CAs is refused.
@@ -36,6 +36,8 @@ pub enum CommandError {
     RolloutNotPaused { explanation: String },
     #[error("the hub does not know that action; upgrade it")]
     UnknownRolloutAction,
+    #[error(transparent)]
+    Unblock(UnblockError),
     #[error("a token needs at least one use, and a lifetime between 1s and ten years")]
     TokenLimitsOutOfRange,
     #[error("the name admin is kept for `towline hub admin-config`; choose another")]
@@ -69,6 +71,44 @@ impl CommandError {
     pub fn not_found<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         Self::NotFound(text::not_found_message(kind, name, known))
     }
+}
+
+/// Why one cluster cannot take a remedy.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum UnblockError {
+    #[error(
+        "the cluster {cluster} has no order to run or to remove {key}; see `towline describe \
+         cluster {cluster}`"
+    )]
+    NotAssigned {
+        cluster: ClusterName,
+        key: ReleaseKey,
+    },
+    #[error("{key} is applied on the cluster {cluster}, so there is nothing to unblock")]
+    Applied {
+        cluster: ClusterName,
+        key: ReleaseKey,
+    },
+    #[error(
+        "--abandon ends a removal, and the cluster {cluster} is to run {key}; take the release out \
+         of its profile first"
+    )]
+    NoRemoval {
+        cluster: ClusterName,
+        key: ReleaseKey,
+    },
+    #[error("the cluster {cluster} is held; see `towline resume cluster {cluster} --dry-run`")]
+    Held { cluster: ClusterName },
+    #[error("the cluster {cluster} is paused; resume it, or name it with --cluster")]
+    Paused { cluster: ClusterName },
+    #[error(
+        "the agent {version} of the cluster {cluster} does not support {REMEDY_CAPABILITY}; \
+         upgrade the agent"
+    )]
+    AgentTooOld {
+        cluster: ClusterName,
+        version: String,
+    },
 }
 
 /// Why the manifests of an `apply` or a `diff` are refused.

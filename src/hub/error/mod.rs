@@ -13,7 +13,7 @@ mod planning;
 use std::sync::Arc;
 
 pub use access::{AccessError, KeyError};
-pub use command::{BundleError, CommandError, ManifestError};
+pub use command::{BundleError, CommandError, ManifestError, UnblockError};
 pub use enrolment::{ApprovalError, EnrolmentError, TokenProblem};
 pub use link::{AgentCallError, LinkError, TunnelError};
 pub use planning::PlanningError;

@@ -31,6 +31,7 @@ mod forecast;
 mod guard;
 pub mod inputs;
 mod planning;
+mod remedies;
 mod replan;
 mod report;
 mod rollouts;

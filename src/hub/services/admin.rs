@@ -16,7 +16,7 @@ use super::status::{Reply, ReplyStream, reply, reply_stream};
 use super::tunnels::{Tunnels, first_message};
 use crate::admin::{
     applicants, authorities, backup, bundles, charts, clusters, diff, labels, lists, manifests,
-    operators, rollouts, tokens,
+    operators, rollouts, tokens, unblock,
 };
 use crate::error::Result;
 use crate::hub::Hub;
@@ -128,6 +128,14 @@ impl AdminService for AdminApi {
     ) -> Reply<ConfirmRemovalsResponse> {
         let operator = calling_operator(&request)?;
         reply(clusters::confirm_removals(&self.hub, &operator, request.into_inner()).await)
+    }
+
+    async fn unblock_release(
+        &self,
+        request: Request<UnblockReleaseRequest>,
+    ) -> Reply<UnblockReleaseResponse> {
+        let operator = calling_operator(&request)?;
+        reply(unblock::unblock(&self.hub, &operator, request.into_inner()).await)
     }
 
     async fn pause_clusters(

@@ -170,6 +170,7 @@ fn command_code(error: &CommandError) -> Code {
         | RolloutActionRefused(_)
         | RolloutNotPaused { .. }
         | UnknownRolloutAction
+        | Unblock(_)
         | RevokesCaller
         | TooManyAuthorities { .. }
         | RetiringLocksOutCaller

@@ -4,9 +4,9 @@
 use bytes::Bytes;
 use prost::Message;
 use towline_model::{
-    Assignment, ChartRef, Classification, DataReference, HealthRuleBody, HealthScript, Invalid,
-    MAX_CHART_BYTES, Namespace, Patch, ReferenceKind, Release, ReleaseContent, Removal, SecretName,
-    Sensitive, Values,
+    AssignedRemedy, Assignment, ChartRef, Classification, DataReference, HealthRuleBody,
+    HealthScript, Invalid, MAX_CHART_BYTES, Namespace, Patch, REMEDY_CAPABILITY, ReferenceKind,
+    Release, ReleaseContent, Removal, SecretName, Sensitive, Values,
 };
 
 use super::convert::convert_all;
@@ -20,7 +20,7 @@ const UNSUPPORTED_LANGUAGE_SCRIPT: &str =
 
 /// Encodes an assignment as the protobuf message `Assignment`.
 pub fn encode_assignment(assignment: &Assignment) -> Bytes {
-    let message = v1::Assignment {
+    let mut message = v1::Assignment {
         stamp: Some((&assignment.stamp).into()),
         releases: assignment.releases.iter().map(encode_release).collect(),
         removals: assignment.removals.iter().map(encode_removal).collect(),
@@ -29,8 +29,24 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
         classifications: convert_all(assignment.classifications.clone()),
         reserved_objects: assignment.reserved_objects.clone(),
         undone_items: assignment.undone_items.iter().cloned().collect(),
+        remedies: assignment.remedies.iter().map(Into::into).collect(),
     };
+    require_remedy_capability(&mut message);
     message.encode_to_vec().into()
+}
+
+/// Makes an older agent refuse each entry that has a remedy, which it would otherwise ignore.
+fn require_remedy_capability(message: &mut v1::Assignment) {
+    let releases = message.releases.iter_mut();
+    let removals = message.removals.iter_mut();
+    let entries = releases
+        .map(|release| (&release.key, &mut release.requires))
+        .chain(removals.map(|removal| (&removal.key, &mut removal.requires)));
+    for (key, requires) in entries {
+        if message.remedies.iter().any(|remedy| remedy.key == *key) {
+            requires.push(REMEDY_CAPABILITY.to_owned());
+        }
+    }
 }
 
 /// Decodes what [`encode_assignment`] gave, and checks its names, digests and sizes.
@@ -45,6 +61,7 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
         classifications: convert_all(message.classifications),
         reserved_objects: message.reserved_objects,
         undone_items: message.undone_items.into_iter().collect(),
+        remedies: decode_all(message.remedies, AssignedRemedy::try_from)?,
     })
 }
 

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `assignment` | what a hub sends: releases, removals and HealthRules |
 //! | `options` | a release's options and checks |
+//! | `remedy` | what an operator decides about a stuck release |
 //! | `status` | what an agent sends: reports and journal entries |
 //! | `census` | a site's nodes and unmanaged releases |
 //! | `identifiers` | release keys and stamps, which travel both ways |
@@ -41,6 +42,7 @@ mod convert;
 mod identifiers;
 mod options;
 mod redaction;
+mod remedy;
 mod status;
 
 use std::time::Duration;

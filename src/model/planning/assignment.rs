@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Classification, HELM_RELEASE_CAPABILITY, HealthRuleBody, Patch, ProfileName, ReleaseContent,
-    ReleaseKey, ReleaseOptions, Sensitive,
+    AssignedRemedy, Classification, HELM_RELEASE_CAPABILITY, HealthRuleBody, Invalid, Patch,
+    ProfileName, ReleaseContent, ReleaseKey, ReleaseOptions, Remedy, Sensitive,
 };
 
 /// The most releases that one assignment may hold.
@@ -52,6 +52,10 @@ pub struct Assignment {
     /// agent is told of them because only the site knows for sure which of them it had before.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub undone_items: BTreeSet<String>,
+    /// What operators have decided about releases and removals that were stuck. Each remedy stays
+    /// until its entry changes or leaves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remedies: Vec<AssignedRemedy>,
 }
 
 impl Assignment {
@@ -78,6 +82,25 @@ impl Assignment {
     /// Finds the release with this key. Removals are not searched.
     pub fn release(&self, key: &ReleaseKey) -> Option<&Release> {
         self.releases.iter().find(|release| release.key == *key)
+    }
+
+    /// Finds the remedy for the release or the removal with this key.
+    pub fn remedy(&self, key: &ReleaseKey) -> Option<&Remedy> {
+        let assigned = self.remedies.iter().find(|assigned| assigned.key == *key)?;
+        Some(&assigned.remedy)
+    }
+
+    /// Adds `order` to the remedy that its release has so far. Fails if that gets too large.
+    pub fn add_remedy(&mut self, order: &AssignedRemedy) -> Result<(), Invalid> {
+        let mut remedy = self.remedy(&order.key).cloned().unwrap_or_default();
+        remedy.add(&order.remedy);
+        remedy.check()?;
+        self.remedies.retain(|assigned| assigned.key != order.key);
+        if !remedy.is_empty() {
+            let key = order.key.clone();
+            self.remedies.push(AssignedRemedy { key, remedy });
+        }
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ pub mod carrier;
 mod catalog;
 mod content;
 mod plan;
+mod remedy;
 mod revision;
 mod rollout_progress;
 
@@ -17,5 +18,6 @@ pub use assignment::*;
 pub use catalog::*;
 pub use content::*;
 pub use plan::*;
+pub use remedy::*;
 pub use revision::*;
 pub use rollout_progress::*;

@@ -92,6 +92,16 @@ impl Assembler<'_> {
         } else {
             next_stamp.counter
         };
+        // A remedy was decided for one version of a release, and must not reach the next.
+        let is_unchanged = |key: &ReleaseKey| match old.release(key) {
+            Some(release) => releases.contains(release),
+            None => removals
+                .iter()
+                .any(|removal| removal.key == *key && old.removals.contains(removal)),
+        };
+        let mut remedies = old.remedies.clone();
+        remedies.retain(|assigned| is_unchanged(&assigned.key));
+
         let mut assignment = Assignment {
             stamp: old.stamp.clone(),
             releases,
@@ -101,6 +111,7 @@ impl Assembler<'_> {
             classifications: self.classifications.to_vec(),
             reserved_objects,
             undone_items: old.undone_items.clone(),
+            remedies,
         };
 
         // Even a cluster with nothing to run gets a first assignment, so that it has a stamp.

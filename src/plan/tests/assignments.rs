@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use towline_model::{
-    ChartEntry, LabelSelector, MAX_VALUES_BYTES_PER_CLUSTER, Plan, Profile, ReleaseState,
-    ReleaseStatuses, Values,
+    AssignedRemedy, ChartEntry, LabelSelector, MAX_VALUES_BYTES_PER_CLUSTER, Plan, Profile,
+    ReleaseState, ReleaseStatuses, Remedy, Values,
 };
 
 use super::fixtures::{UNREACHABLE_VERSION, chart_request, profile, report, summary};
@@ -41,6 +41,39 @@ fn only_what_changes_gets_a_new_generation() {
 
     let upgraded = next_plan(&before, &[profile("p", &[("a", "1.0.0"), ("b", "2.0.0")])]);
     assert_eq!(summary(&upgraded), ["p a 1.0.0 g1", "p b 2.0.0 g2"]);
+}
+
+#[test]
+fn a_remedy_lasts_until_its_own_release_changes() {
+    let with_versions = |a, b| [profile("p", &[("a", a), ("b", b)])];
+    let mut plan = Plan::clone(&first_plan(&with_versions("1.0.0", "1.0.0")));
+    let order = AssignedRemedy {
+        key: plan.assignment.releases[0].key.clone(),
+        remedy: Remedy {
+            skip_hooks: true,
+            ..Remedy::default()
+        },
+    };
+    plan.assignment.add_remedy(&order).unwrap();
+    let before = Arc::new(plan);
+
+    for (case, profiles, is_kept) in [
+        (
+            "nothing changes",
+            &with_versions("1.0.0", "1.0.0")[..],
+            true,
+        ),
+        ("another changes", &with_versions("1.0.0", "2.0.0"), true),
+        ("it changes", &with_versions("2.0.0", "1.0.0"), false),
+        ("it is removed", &[profile("p", &[("b", "1.0.0")])], false),
+    ] {
+        let after = next_plan(&before, profiles);
+        assert_eq!(
+            after.assignment.remedies.contains(&order),
+            is_kept,
+            "{case}"
+        );
+    }
 }
 
 #[test]

@@ -1,0 +1,46 @@
+//! Puts an operator's remedy into a cluster's assignment.
+//!
+//! A remedy is no input of planning. It is written into the stored plan, and the planner carries it
+//! along for as long as its release or removal stays unchanged.
+
+use std::sync::Arc;
+
+use towline_link::trust::random_id;
+use towline_model::{AssignedRemedy, Plan, Stamp};
+
+use super::change::Change;
+use crate::error::Result;
+use crate::store::{ClusterPlan, ClusterRow};
+
+impl Change {
+    /// Adds `order` to what the cluster's agent may do about a release. The release gets a new
+    /// generation, which starts another attempt and makes the earlier reports out of date.
+    pub async fn give_remedy(&mut self, row: &ClusterRow, order: &AssignedRemedy) -> Result<()> {
+        let mut plan = Plan::clone(&*self.tx.full_plan(&row.plan.shared).await?);
+        plan.assignment.add_remedy(order)?;
+
+        let counter = row.plan.stamp.counter + 1;
+        let mut generations = row.plan.generations.clone();
+        for (key, generation) in plan.assignment.keys().zip(&mut generations) {
+            if *key == order.key {
+                *generation = counter;
+            }
+        }
+
+        let plan = Arc::new(plan);
+        let replacement = [(&plan, row.plan.shared.digest)];
+        for shared in self.tx.save_shared_plans(&replacement).await? {
+            let cluster_plan = ClusterPlan {
+                shared,
+                stamp: Stamp {
+                    counter,
+                    id: random_id(),
+                },
+                generations: generations.clone(),
+                rules_generation: row.plan.rules_generation,
+            };
+            self.tx.save_cluster_plan(row, cluster_plan);
+        }
+        Ok(())
+    }
+}
