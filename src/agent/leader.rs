@@ -188,6 +188,8 @@ impl Leader<'_> {
             statuses: statuses.clone(),
             stored: assignments.subscribe(),
             counters: self.telemetry.counters.clone(),
+            cluster: cluster.clone(),
+            wanted_objects: Default::default(),
         });
         let publisher = &StatusPublisher {
             site,
@@ -225,6 +227,7 @@ impl Leader<'_> {
         };
         let intake = AssignmentIntake {
             site,
+            cluster,
             assignments,
             received,
             storage_problem: &conditions.storage_problem,

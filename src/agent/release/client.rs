@@ -8,15 +8,15 @@ use std::sync::Mutex;
 
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
-use towline_model::{Release, ReleaseKey, ReleaseOptions, Removal};
+use towline_model::{Release, ReleaseKey, ReleaseOptions, Remedy, Removal};
 
 use super::attempt::{ProgressNote, Reporter, WaitDeadline};
 use super::error::Result;
 use super::helm::{ChartObject, History, ReleaseRecords};
-use super::kubernetes::{ApiServer, ApiTarget, ClusterAccess};
+use super::kubernetes::{ApiServer, ApiTarget, ClusterAccess, ObjectRef};
 use super::masking::{Masks, Redactor};
 use super::monitor::{Monitor, TrackedObject};
-use super::objects::{Applier, Deleter};
+use super::objects::{Applier, Deleter, Handover, Neighbours, NoNeighbours};
 use super::operations::{
     self, DeployOutcome, Deployer, OperationRunner, Removable, SurveyOutcome, Surveyor,
     TakeoverCheck, Uninstaller,
@@ -25,6 +25,7 @@ use super::preview::{EarlierRelease, Previewer};
 use super::render::{self, ChartRenderer, RenderSource};
 use super::site::Site;
 use super::state::{self, Ledger, StateUpkeep};
+use super::stuck_pods::StuckPodReplacer;
 
 /// Works on one release. Make a new one for each attempt.
 ///
@@ -38,6 +39,10 @@ pub struct ReleaseClient<'a> {
     pub earlier_failures: u32,
     /// The ids of objects that must not be deleted, such as those that pass to another profile.
     pub spared_ids: BTreeSet<String>,
+    /// What an operator has allowed for this release.
+    pub remedy: Remedy,
+    /// The other releases, to and from which objects may pass.
+    pub neighbours: &'a dyn Neighbours,
     pub(super) records: ReleaseRecords,
     pub(super) reporter: Reporter<'a>,
     site: &'a Site,
@@ -78,6 +83,8 @@ impl<'a> ReleaseClient<'a> {
             discovery_since: now,
             earlier_failures: 0,
             spared_ids: BTreeSet::new(),
+            remedy: Remedy::default(),
+            neighbours: &NoNeighbours,
             records: ReleaseRecords::new(records_api, key),
             reporter: Reporter::new(key, &site.events, redactor, on_progress),
             site,
@@ -112,7 +119,50 @@ impl<'a> ReleaseClient<'a> {
         source: RenderSource<'_>,
     ) -> Result<DeployOutcome> {
         let deployer = self.deployer();
-        self.redact_error(Box::pin(deployer.deploy(ledger, release, history, source)).await)
+        let mut result = Box::pin(deployer.deploy(ledger, release, history, source)).await;
+        if let Err(error) = result {
+            result = Err(Box::pin(self.deleter().handle_terminating_namespace(error)).await);
+        }
+        self.redact_error(result)
+    }
+
+    /// Sets aside the Helm records that are in the way, if the remedy allows that.
+    pub async fn discard_obstructing_records(&self) -> Result<()> {
+        if !self.remedy.discard_state {
+            return Ok(());
+        }
+        let discarding = operations::discard_obstructing_records(&self.records, &self.reporter);
+        self.redact_error(Box::pin(discarding).await)
+    }
+
+    /// Returns the objects that deploying `release` would leave it with. It writes nothing.
+    pub async fn wanted_objects(
+        &self,
+        release: &Release,
+        source: RenderSource<'_>,
+    ) -> Result<Vec<ObjectRef>> {
+        let renderer = self.renderer();
+        let finding = operations::find_wanted_objects(
+            &renderer,
+            &self.reporter,
+            &self.records,
+            release,
+            &source,
+        );
+        self.redact_error(Box::pin(finding).await)
+    }
+
+    /// Replaces each pod that holds up the update of one of the release's StatefulSets for good,
+    /// whenever `may_act` holds. It never returns.
+    pub async fn replace_stuck_pods(&self, may_act: impl Fn() -> bool) {
+        let replacer = StuckPodReplacer {
+            api: &self.profile_api,
+            monitor: self.monitor(),
+            key: self.key,
+            store: &self.site.store,
+            reporter: &self.reporter,
+        };
+        replacer.run(may_act).await;
     }
 
     /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
@@ -130,7 +180,15 @@ impl<'a> ReleaseClient<'a> {
     pub async fn find_removable(&self, removal: &Removal) -> Result<Removable> {
         let store = &self.site.store;
         let takeover = self.takeover_check();
-        operations::find_removable(&self.cluster(), store, &takeover, self.key, removal).await
+        operations::find_removable(
+            &self.cluster(),
+            store,
+            &takeover,
+            self.key,
+            removal,
+            &self.remedy,
+        )
+        .await
     }
 
     /// Whether someone else installed the release, and the agent took it over.
@@ -275,6 +333,7 @@ impl<'a> ReleaseClient<'a> {
             store: &self.site.store,
             reporter: &self.reporter,
             takeover: self.takeover_check(),
+            discards_state: self.remedy.discard_state,
         }
     }
 
@@ -287,6 +346,12 @@ impl<'a> ReleaseClient<'a> {
             agent_namespace: &self.site.scope.agent_namespace,
             spared_ids: &self.spared_ids,
             kept: &self.kept_objects,
+            handover: Handover {
+                neighbours: self.neighbours,
+                store: &self.site.store,
+                waiting: &self.site.waiting_releases,
+            },
+            remedy: &self.remedy,
         }
     }
 

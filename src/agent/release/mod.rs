@@ -34,7 +34,8 @@
 //! | `monitor` | Health and changes, from shared watches |
 //! | `state` | The ledger, and the copy of the deployed record |
 //! | `retention` | Keeping volumes and their passwords when objects are deleted |
-//! | `objects` | Applying and deleting objects |
+//! | `objects` | Applying and deleting objects, and handing them to other releases |
+//! | `stuck_pods` | Replacing the pod that holds up a StatefulSet's update |
 //! | `hooks` | Running Helm's hooks |
 //! | `render` | From a chart or plain objects to a record |
 //! | `own_release` | The safeguards for upgrading the agent itself |
@@ -64,6 +65,7 @@ mod retention;
 mod scope;
 mod site;
 mod state;
+mod stuck_pods;
 
 pub use attempt::ProgressNote;
 pub use client::ReleaseClient;
@@ -74,7 +76,10 @@ pub use helm::values::needs_upgrade;
 pub use kubernetes::{ApiServer, ObjectRef, SecretMetadata, StateKind, StateStore, call_api};
 pub use masking::{Masks, Redactor};
 pub use monitor::{Monitor, StateWatch, TrackedObject};
-pub use operations::{DeployOutcome, Removable, SurveyOutcome};
+pub use objects::{Neighbour, NeighbourChange, Neighbours};
+pub use operations::{
+    DeployOutcome, Removable, SurveyOutcome, forget_release, options_with_remedy,
+};
 pub use own_release::{ensure_agent_namespace, is_on_trial};
 pub use preview::EarlierRelease;
 pub use render::RenderSource;

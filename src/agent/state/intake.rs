@@ -6,7 +6,7 @@ use std::cell::Cell;
 use bytes::Bytes;
 use tokio::sync::watch;
 use towline_link::wire;
-use towline_model::{Assignment, ReleaseKey};
+use towline_model::{Assignment, ClusterName, ReleaseKey};
 
 use super::assignment::has_removal;
 use super::assignment_store::AssignmentStore;
@@ -14,6 +14,7 @@ use super::blob_upkeep::BlobUpkeep;
 use crate::channels::send_if_changed;
 use crate::release::{Error, Ledger, Result, Site, needs_upgrade};
 use crate::retry::retry_forever;
+use crate::worker::with_advice;
 
 /// How many attempts may fail before the agent looks for the cause and tells the hub.
 const TOLERATED_FAILURES: u32 = 3;
@@ -21,6 +22,8 @@ const TOLERATED_FAILURES: u32 = 3;
 /// The task that stores received assignments, and looks after the blobs in between.
 pub struct AssignmentIntake<'a> {
     pub site: &'a Site,
+    /// The name by which the hub knows this cluster.
+    pub cluster: &'a ClusterName,
     pub assignments: &'a AssignmentStore,
     /// The newest assignment from the hub, encoded. It is empty until one has come.
     pub received: &'a watch::Sender<Bytes>,
@@ -58,10 +61,28 @@ impl AssignmentIntake<'_> {
         failures.set(failures.get().saturating_add(1));
         if failures.get() > TOLERATED_FAILURES {
             error = self.handle_blocking_webhook(error, &encoded).await;
-            let problem = format!("the agent cannot store its new assignment: {error}");
+            let mut problem = format!("the agent cannot store its new assignment: {error}");
+            if let Some(remedy) = &error.remedy
+                && let Some(key) = self.first_changed_release(&encoded)
+            {
+                problem = with_advice(&problem, self.cluster, &key, remedy);
+            }
             send_if_changed(self.storage_problem, Some(problem));
         }
         Err(error)
+    }
+
+    /// Returns a release or a removal that waits for the offered assignment to be stored.
+    fn first_changed_release(&self, encoded: &[u8]) -> Option<ReleaseKey> {
+        let offered = wire::decode_assignment(encoded).ok()?;
+        let stored_counter = self.assignments.current().assignment.stamp.counter;
+        let releases = offered.releases.into_iter();
+        let removals = offered.removals.into_iter();
+        releases
+            .map(|release| (release.key, release.generation))
+            .chain(removals.map(|removal| (removal.key, removal.generation)))
+            .find(|(_, generation)| *generation > stored_counter)
+            .map(|(key, _)| key)
     }
 
     async fn store(&self, encoded: &[u8]) -> Result<()> {
@@ -82,7 +103,7 @@ impl AssignmentIntake<'_> {
     /// Adds to `error` the name of the webhook that caused it, if one did.
     ///
     /// A release's dead webhook can block even the assignment that would fix or remove that
-    /// release. In that case the webhook is deleted.
+    /// release. In that case the webhook is deleted. So is one that a new remedy names.
     async fn handle_blocking_webhook(&self, error: Error, encoded: &[u8]) -> Error {
         let site = self.site;
         let Some(blocker) = site.find_blocking_webhook(&error).await else {
@@ -90,8 +111,15 @@ impl AssignmentIntake<'_> {
         };
 
         let stored = self.assignments.current().assignment.clone();
+        let offered = wire::decode_assignment(encoded).unwrap_or_default();
+        for assigned in &offered.remedies {
+            if !stored.remedies.contains(assigned) {
+                let key = site.scope.to_cluster_key(&assigned.key);
+                site.delete_webhook_by_remedy(&key, &blocker, &assigned.remedy)
+                    .await;
+            }
+        }
         if let Some(owner) = blocker.owner()
-            && let Ok(offered) = wire::decode_assignment(encoded)
             && let Ok(Some(ledger)) = Ledger::find(&site.store, &owner).await
             && blocker.belongs_to(&owner, &ledger)
             && upgrades_or_removes(&stored, &offered, &site.scope.to_hub_key(owner.clone()))

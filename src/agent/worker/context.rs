@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{Release, ReleaseKey, ReleaseState};
+use towline_model::{ClusterName, Release, ReleaseKey, ReleaseState};
 use towline_render::chart::Renderer;
 
 use super::inputs::objects_of_other_profiles;
+use super::neighbours::WantedObjectsCache;
 use crate::release::{Ledger, ProgressNote, RenderSource, Result, Site, TrackedObject};
 use crate::state::{ChartStore, StoredAssignment};
 use crate::status::{StatusTable, StatusWriter};
@@ -18,12 +19,15 @@ use crate::telemetry::Counters;
 /// The handles that all workers of a term share. `leader.rs` builds it.
 pub struct WorkerContext {
     pub site: Arc<Site>,
+    /// The name by which the hub knows this cluster.
+    pub cluster: ClusterName,
     pub charts: Arc<ChartStore>,
     pub renderer: Renderer,
     pub statuses: StatusTable,
     /// The assignment that is in effect. A worker reads it to learn about the other releases.
     pub stored: watch::Receiver<Arc<StoredAssignment>>,
     pub counters: Counters,
+    pub wanted_objects: WantedObjectsCache,
 }
 
 impl WorkerContext {
@@ -45,6 +49,9 @@ impl WorkerContext {
 pub struct Reconciler<'a> {
     pub context: &'a WorkerContext,
     pub site: &'a Site,
+    /// The key that the hub uses.
+    pub key: &'a ReleaseKey,
+    pub generation: u64,
     /// The release's key in the cluster. For plain manifests it differs from the hub's.
     pub local_key: ReleaseKey,
     pub status: StatusWriter<'a>,
@@ -56,6 +63,8 @@ impl<'a> Reconciler<'a> {
         Self {
             context,
             site: &context.site,
+            key,
+            generation,
             local_key: context.site.scope.to_cluster_key(key),
             status: context.statuses.writer(key, generation),
         }

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout};
-use towline_model::{Assignment, ChartRef, Release, ReleaseContent, ReleaseState};
+use towline_model::{Assignment, ChartRef, Release, ReleaseContent, ReleaseState, Remedy};
 
 use super::context::{Reconciler, WorkerContext, describe_kept};
 use super::inputs::with_site_values;
 use super::order::Order;
 use crate::release::{
     DeployOutcome, Ledger, Masks, Redactor, ReleaseClient, Result, SurveyOutcome, TrackedObject,
-    is_on_trial,
+    is_on_trial, options_with_remedy,
 };
 
 /// The pause before a release is surveyed again, as while a person's `helm` is at work on it.
@@ -95,10 +95,15 @@ impl Reconciler<'_> {
         let key = &self.local_key;
         let progress = self.progress_reporter(ReleaseState::Applying);
         let redactor = Redactor::for_release(release);
-        let mut client = ReleaseClient::new(self.site, key, &release.options, redactor, &progress);
-        client.earlier_failures = failures;
-
         let mut ledger = Box::new(Ledger::load(&self.site.store, key, &release.profile).await?);
+        let remedy = self.remedy(Some(&ledger));
+        let options = options_with_remedy(&release.options, &remedy);
+        let mut client = ReleaseClient::new(self.site, key, &options, redactor, &progress);
+        client.earlier_failures = failures;
+        client.remedy = remedy.clone();
+        client.neighbours = self;
+        client.discard_obstructing_records().await?;
+
         if !release.has_secrets() && ledger.masks.is_none() {
             // There is nothing to hide, so the masks need not be worked out.
             ledger.masks = Some(Masks::default());
@@ -108,11 +113,17 @@ impl Reconciler<'_> {
         let history = match survey {
             SurveyOutcome::Outdated(history) => history,
             SurveyOutcome::UpToDate => {
+                self.spend_remedy(&mut ledger, release, &remedy).await?;
                 self.show_applied(release, &ledger, String::new());
                 return Ok(PassOutcome::Applied { ledger, objects });
             }
             SurveyOutcome::HelmRunning(reason) => {
-                self.status.set_state(ReleaseState::Blocked, reason);
+                self.show_blocked_by_state(&reason);
+                return Ok(PassOutcome::SurveyAgain);
+            }
+            SurveyOutcome::Overtaken(reason) => {
+                self.show_blocked_by_state(&reason);
+                sleep(EXTRA_PAUSE_WHILE_BLOCKED).await;
                 return Ok(PassOutcome::SurveyAgain);
             }
             SurveyOutcome::Blocked(reason) => {
@@ -127,7 +138,7 @@ impl Reconciler<'_> {
         {
             return Ok(PassOutcome::SurveyAgain);
         }
-        Box::pin(self.wait_before_deploy(release)).await;
+        Box::pin(self.wait_before_deploy(release, &remedy)).await;
         if has_predecessors(release) {
             // The releases that went first may have brought new APIs.
             client.discovery_since = Instant::now();
@@ -147,6 +158,7 @@ impl Reconciler<'_> {
 
         match client.deploy(&mut ledger, release, history, source).await {
             Ok(deployed) => {
+                self.spend_remedy(&mut ledger, release, &remedy).await?;
                 self.report_deployed(release, &ledger, &deployed);
                 let objects = deployed.tracked;
                 Ok(PassOutcome::Applied { ledger, objects })
@@ -157,6 +169,30 @@ impl Reconciler<'_> {
                 Err(error)
             }
         }
+    }
+
+    /// Ends the remedy of a release that is now applied, so that no later repair makes use of it.
+    async fn spend_remedy(
+        &self,
+        ledger: &mut Ledger,
+        release: &Release,
+        remedy: &Remedy,
+    ) -> Result<()> {
+        if remedy.is_empty() {
+            return Ok(());
+        }
+        ledger
+            .save_remedy_spent(&self.site.store, release, remedy)
+            .await
+    }
+
+    fn show_blocked_by_state(&self, reason: &str) {
+        let remedy = Remedy {
+            discard_state: true,
+            ..Remedy::default()
+        };
+        let message = self.with_advice(reason, &remedy);
+        self.status.set_state(ReleaseState::Blocked, message);
     }
 
     fn report_deployed(&self, release: &Release, ledger: &Ledger, deployed: &DeployOutcome) {

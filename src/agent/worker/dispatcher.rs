@@ -65,6 +65,7 @@ impl<'a> Dispatcher<'a> {
 
         let assignment = &stored.assignment;
         self.context.site.monitor.set_rules(&assignment.rules);
+        self.context.wanted_objects.clear();
         let rows = changed.iter().map(|(key, order)| new_row(key, order));
         let statuses = &self.context.statuses;
         statuses.start_assignment(&assignment.stamp, rows.collect());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use towline_link::net::Retry;
-use towline_model::{ObjectCheck, Release, ReleaseOptions, ReleaseState, Removal};
+use towline_model::{ObjectCheck, Release, ReleaseOptions, ReleaseState, Remedy, Removal};
 
 use super::context::Reconciler;
 use super::queue::{Prerequisites, Queue};
@@ -53,7 +53,7 @@ impl<'a> CheckGate<'a> {
 
 impl Reconciler<'_> {
     /// Waits until `release` may be installed or upgraded.
-    pub(super) async fn wait_before_deploy(&self, release: &Release) {
+    pub(super) async fn wait_before_deploy(&self, release: &Release, remedy: &Remedy) {
         let state = ReleaseState::Pending;
         let prerequisites = Prerequisites {
             queue: Queue::Releases,
@@ -64,7 +64,7 @@ impl Reconciler<'_> {
         self.wait_for_others(prerequisites, state).await;
 
         let checks = &release.options.checks_before;
-        if !checks.is_empty() {
+        if !checks.is_empty() && !remedy.skip_checks {
             let gate = CheckGate::of_release(release, checks, state);
             self.wait_for_checks(gate).await;
         }
@@ -107,7 +107,7 @@ impl Reconciler<'_> {
         self.wait_for_others(prerequisites, ReleaseState::Removing)
             .await;
 
-        if !ledger.is_uninstalling() {
+        if !ledger.is_uninstalling() && !self.remedy(None).skip_checks {
             let gate = CheckGate::of_removal(removal, &removal.options.checks_before);
             self.wait_for_checks(gate).await;
         }
@@ -116,7 +116,7 @@ impl Reconciler<'_> {
     /// Runs the checks that follow a removal, once the profile's earlier removals are finished.
     pub(super) async fn check_after_removal(&self, removal: &Removal) {
         let checks = &removal.options.checks_after;
-        if checks.is_empty() {
+        if checks.is_empty() || self.remedy(None).skip_checks {
             return;
         }
         let prerequisites = Prerequisites {
@@ -168,7 +168,15 @@ impl Reconciler<'_> {
             .await
         {
             let state = state_of_failing_check(Instant::now(), deadline, gate.waiting_state);
-            self.status.set_state(state, gate.redactor.redact(&failure));
+            let mut message = gate.redactor.redact(&failure);
+            if state == ReleaseState::Failed {
+                let remedy = Remedy {
+                    skip_checks: true,
+                    ..Remedy::default()
+                };
+                message = self.with_advice(&message, &remedy);
+            }
+            self.status.set_state(state, message);
             backoff.wait().await;
         }
     }

@@ -6,11 +6,12 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_link::wire;
 use towline_model::text::counted;
-use towline_model::{ProfileName, ReleaseKey, ReleaseOptions, ReleaseState};
+use towline_model::{ProfileName, Release, ReleaseKey, ReleaseOptions, ReleaseState, Remedy};
 use tracing::Instrument;
 
 use super::context::{Reconciler, WorkerContext};
@@ -21,6 +22,9 @@ use super::retries::{self, BlockedOperation, FailureEffect, NextAttempt, RetrySc
 use crate::release::{Error, Ledger, Redactor, ReleaseClient, Result, TrackedObject};
 use crate::retry::WarningLog;
 use crate::supervisor::{TaskFailure, Worker};
+
+/// The API server takes a moment to stop calling a webhook whose configuration is deleted.
+const WEBHOOK_REMOVAL_LAG: Duration = Duration::from_secs(1);
 
 /// One order for one release, as the supervisor runs it.
 pub struct ReleaseWorker {
@@ -40,7 +44,15 @@ impl Worker for ReleaseWorker {
     async fn run(&self) {
         let span = tracing::error_span!("work", release = %self.key);
         let reconciler = self.reconciler();
-        reconciler.reconcile(&self.order).instrument(span).await;
+        let reconciling = reconciler.reconcile(&self.order).instrument(span);
+        let Some(release) = self.order.release() else {
+            return reconciling.await;
+        };
+        // A stuck pod can hold up a wait, a hook or a rollback as well as a release at rest.
+        tokio::select! {
+            () = reconciling => {}
+            () = reconciler.replace_stuck_pods(release) => {}
+        }
     }
 
     fn report_failure(&self, failure: &TaskFailure) {
@@ -69,6 +81,9 @@ impl Reconciler<'_> {
                     warnings.reset();
                     Box::pin(self.maintain(*applied)).await;
                 }
+                Err(error) if Box::pin(self.delete_webhook_by_remedy(&error)).await => {
+                    tokio::time::sleep(WEBHOOK_REMOVAL_LAG).await;
+                }
                 Err(error) => {
                     schedule.note_failure();
                     self.context.counters.failures.inc();
@@ -91,6 +106,12 @@ impl Reconciler<'_> {
         order: &'o Order,
         failures: u32,
     ) -> Result<Option<Box<AppliedRelease<'o>>>> {
+        if let Order::Remove(removal) = order
+            && self.remedy(None).abandon
+        {
+            self.abandon_removal(removal).await?;
+            return Ok(None);
+        }
         if !self.site.scope.may_work_in(&self.local_key.namespace) {
             self.report_forbidden_namespace(order).await?;
             return Ok(None);
@@ -129,19 +150,59 @@ impl Reconciler<'_> {
             }
         });
 
+        let remedy = match (&error.remedy, order) {
+            (Some(remedy), _) => Remedy::clone(remedy),
+            // The profile may be gone, so a removal always needs a way out.
+            (None, Order::Remove(_)) => abandoning(),
+            (None, _) => Remedy::default(),
+        };
         match schedule.next_attempt(effect) {
             NextAttempt::After(delay) => {
-                self.status.set_failed(error.to_string(), Some(error));
+                let mut message = error.to_string();
+                if !remedy.is_empty() {
+                    message = self.with_advice(&message, &remedy);
+                }
+                self.status.set_failed(message, Some(error));
                 _ = tokio::time::timeout(delay, site_values_changed).await;
             }
             NextAttempt::GiveUp(failures) => {
                 let failures = counted(failures as usize, "failure");
                 let message =
                     format!("gave up after {failures}, until the release changes: {error}");
+                let message = self.with_advice(&message, &remedy);
                 self.status.set_failed(message, Some(error));
                 site_values_changed.await;
             }
         }
+    }
+
+    /// Replaces the stuck pods of the release's StatefulSets, unless someone else is in charge of
+    /// the release. It never returns.
+    async fn replace_stuck_pods(&self, release: &Release) {
+        let redactor = Redactor::for_release(release);
+        let key = &self.local_key;
+        let client = ReleaseClient::new(self.site, key, &release.options, redactor, &drop);
+        let statuses = self.context.statuses.subscribe();
+        let may_act = || {
+            let table = statuses.borrow();
+            !table.has_reached(self.key, self.generation, ReleaseState::Blocked)
+        };
+        client.replace_stuck_pods(may_act).await;
+    }
+
+    /// Deletes the webhook that caused `error`, if an operator has said to. Returns whether it did.
+    async fn delete_webhook_by_remedy(&self, error: &Error) -> bool {
+        if self.remedy(None).delete_webhooks.is_empty() {
+            return false;
+        }
+        let Some(blocker) = self.site.find_blocking_webhook(error).await else {
+            return false;
+        };
+        let ledger = self.find_ledger().await.ok().flatten();
+        let remedy = self.remedy(ledger.as_ref());
+        self.site
+            .delete_webhook_by_remedy(&self.local_key, &blocker, &remedy)
+            .await
     }
 
     /// Adds to `error` the name of the webhook that caused it, if one did. The webhook is deleted
@@ -185,11 +246,14 @@ impl Reconciler<'_> {
                 if let Some(ledger) = ledger {
                     self.status.set_profile_if_unknown(&ledger.profile);
                 }
-                let message = format!(
+                let mut message = format!(
                     "the site does not let the agent into the namespace {}; \
                      add it to rbac.namespaces there",
                     self.local_key.namespace
                 );
+                if matches!(order, Order::Remove(_)) {
+                    message = self.with_advice(&message, &abandoning());
+                }
                 self.status.set_state(ReleaseState::Blocked, message);
             }
         }
@@ -247,5 +311,12 @@ impl Reconciler<'_> {
         let client = ReleaseClient::new(self.site, &self.local_key, &options, redactor, &drop);
         client.abandon(ledger).await?;
         Ok(objects)
+    }
+}
+
+fn abandoning() -> Remedy {
+    Remedy {
+        abandon: true,
+        ..Remedy::default()
     }
 }

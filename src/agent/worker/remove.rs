@@ -1,10 +1,13 @@
 //! One attempt to carry out a removal. It uninstalls only what this agent installed.
 
 use tokio::time::Instant;
-use towline_model::{ReleaseState, Removal};
+use towline_model::{ReleaseState, Remedy, Removal};
 
 use super::context::{Reconciler, describe_kept};
-use crate::release::{Ledger, Redactor, ReleaseClient, Removable, Result};
+use crate::release::{
+    Ledger, ProgressNote, Redactor, ReleaseClient, Removable, Result, forget_release,
+    options_with_remedy,
+};
 
 /// What became of a release that the hub ordered removed.
 enum RemovalOutcome {
@@ -56,6 +59,33 @@ impl Reconciler<'_> {
         Ok(())
     }
 
+    /// Ends a removal that an operator has given up on, and leaves the cluster as it is.
+    pub(super) async fn abandon_removal(&self, removal: &Removal) -> Result<()> {
+        forget_release(&self.site.store, &self.local_key).await?;
+        let message = "abandoned on an operator's order; what was not deleted is still there";
+        self.site
+            .warn_on_release(&self.local_key, "Abandoned", message.to_owned());
+        self.status
+            .set_installed(&removal.profile, None, Vec::new());
+        self.status.set_state(ReleaseState::Removed, message);
+        Ok(())
+    }
+
+    /// A removal stalls only on a hook whose kind the cluster does not serve, and may never again.
+    fn removal_progress_reporter(&self) -> impl Fn(ProgressNote) + Sync {
+        let show = self.progress_reporter(ReleaseState::Removing);
+        let remedy = Remedy {
+            skip_hooks: true,
+            ..Remedy::default()
+        };
+        move |note| match note {
+            ProgressNote::Stalled(message) => {
+                show(ProgressNote::Stalled(self.with_advice(&message, &remedy)));
+            }
+            step => show(step),
+        }
+    }
+
     async fn uninstall_if_ours(&self, removal: &Removal) -> Result<RemovalOutcome> {
         let stored = self.context.stored_assignment();
         let undone_items = &stored.assignment.undone_items;
@@ -65,8 +95,13 @@ impl Reconciler<'_> {
         let redactor = last_version.map(Redactor::for_release).unwrap_or_default();
 
         let key = &self.local_key;
-        let progress = self.progress_reporter(ReleaseState::Removing);
-        let client = ReleaseClient::new(self.site, key, &removal.options, redactor, &progress);
+        let progress = self.removal_progress_reporter();
+        let remedy = self.remedy(None);
+        let options = options_with_remedy(&removal.options, &remedy);
+        let mut client = ReleaseClient::new(self.site, key, &options, redactor, &progress);
+        client.remedy = remedy;
+        client.neighbours = self;
+        client.discard_obstructing_records().await?;
         match client.find_removable(removal).await? {
             Removable::Nothing => Ok(RemovalOutcome::Uninstalled { kept: Vec::new() }),
             Removable::SomeoneElses => Ok(RemovalOutcome::NotOurs),

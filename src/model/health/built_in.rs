@@ -32,7 +32,7 @@ fn rule_for(group: &str, kind: &str) -> Option<(BuiltInRule, ObjectDetail)> {
         ("", "ReplicationController") => (workloads::judge_replica_set, Whole),
         ("batch", "Job") => (workloads::judge_job, Whole),
         ("", "Pod") => (pods::judge_pod, Status),
-        ("", "PersistentVolumeClaim") => (judge_volume_claim, Status),
+        ("", "PersistentVolumeClaim") => (judge_volume_claim, Whole),
         ("", "Service") => (judge_service, Whole),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => (judge_crd, Status),
         ("apiregistration.k8s.io", "APIService") => (judge_api_service, Status),
@@ -108,6 +108,8 @@ fn judge_by_conditions(object: &Value) -> HealthVerdict {
     }
 }
 
+/// The claim alone does not show whether it only waits for its first consumer. The agent finds that
+/// out from its spec, and then corrects this verdict.
 fn judge_volume_claim(claim: &Value) -> HealthVerdict {
     match claim["status"]["phase"].as_str() {
         Some("Bound") => HealthVerdict::HEALTHY,

@@ -259,3 +259,27 @@ fn bundles_and_receipts_work_when_the_sites_clock_is_years_off() {
         assert_contains(gap.hub.await_state("web", "Applied"), "s ago said Healthy");
     }
 }
+
+#[test]
+fn a_bundle_carries_the_remedy_for_a_removal_that_is_stuck() {
+    let gap = AirGap::start();
+    let hook = json!({"name": "farewell", "event": "pre-delete", "simulate": "fail"});
+    gap.apply_and_import(&web_with(&gap.site, json!({"hooks": [hook]})));
+    gap.hub.run("delete profile web").ok();
+    gap.create_bundle("removal", "");
+    gap.at_site("bundle import ./removal").ok();
+
+    // The receipt brings the advice to the hub, and the next bundle takes the remedy back.
+    let command = format!(
+        "unblock {}/web --cluster edge --skip-hooks",
+        gap.site.namespace
+    );
+    gap.site
+        .await_status(|status| status.to_string().contains(&command));
+    gap.return_receipt();
+    gap.hub.await_message("web", &command);
+    gap.hub.run(&command).ok();
+    gap.create_bundle("remedy", "");
+    gap.at_site("bundle import ./remedy --wait").ok();
+    eventually_eq(|| exists(&gap.site, "deployments/web"), false);
+}

@@ -45,8 +45,30 @@ fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_i
     let mut command = site.agent_command_with_kubeconfig(&hub.url(), kubeconfig.path());
     let _agent = Daemon::start(command.env("TOWLINE_ONLY_NAMESPACE", &site.namespace));
 
+    // It may not read this class, and must still learn that the claim only waits for a consumer.
+    let class = json!({
+        "metadata": {"name": site.namespace},
+        "provisioner": "kubernetes.io/no-provisioner",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    });
+    site.cluster
+        .request("POST", "/apis/storage.k8s.io/v1/storageclasses", &class);
+    let claim = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "late"},
+        "spec": {
+            "storageClassName": site.namespace,
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Gi"}},
+        },
+    });
+
     // In its namespace the agent installs a release, runs its hook, and repairs its drift.
-    let values = json!({"hooks": [{"name": "prepare", "event": "pre-install"}]});
+    let values = json!({
+        "hooks": [{"name": "prepare", "event": "pre-install"}],
+        "extra": [claim.to_string()],
+    });
     let mut web = site.app_profile("web", "1.0.0", &values);
     web["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     hub.apply(&web);

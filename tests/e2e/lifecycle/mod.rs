@@ -17,13 +17,17 @@ mod health;
 mod hook_storage;
 mod hooks;
 mod immutable;
+mod late_claims;
 mod like_helm_3;
 mod masking;
+mod moves;
 mod odd_charts;
 mod options;
 mod ordering;
 mod releases;
+mod remedies;
 mod state;
+mod stuck_pods;
 mod tenants;
 mod webhooks;
 
@@ -236,6 +240,17 @@ fn await_hook(hub: &Hub, release: &str, hook: &str) {
     hub.await_release(release, |status| {
         status["message"].as_str().unwrap().ends_with(&ending)
     });
+}
+
+/// Waits until the release's message names an `unblock` command that ends in `flags`, and runs it
+/// just as it stands there.
+#[track_caller]
+fn follow_advice(hub: &Hub, release: &str, flags: &str) {
+    let status = hub.await_message(release, &format!("--cluster edge{flags}`"));
+    let message = status["message"].as_str().unwrap();
+    let (_, command) = message.rsplit_once("run `towline ").unwrap();
+    let output = hub.run(command.trim_end_matches('`')).ok();
+    assert_contains(output, "unblocked on cluster/edge");
 }
 
 /// Lets the pod of a running hook Job succeed.

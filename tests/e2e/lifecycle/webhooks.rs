@@ -84,6 +84,14 @@ fn a_dead_webhook_of_someone_else_is_named_and_the_release_recovers_once_it_is_d
             .request("DELETE", &webhook_path(&site), &Value::Null);
         hub.wait("profile/web", "healthy");
         assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
+
+        // The same webhook comes back, and this time it is deleted from the hub.
+        site.cluster.request("POST", &webhooks, &webhook);
+        await_creation_refused(&site, collection);
+        hub.apply(&web_profile(&site, json!({"settings": {"a": 2}})));
+        follow_advice(&hub, "web", &format!(" --delete-webhook {namespace}"));
+        hub.wait("profile/web", "healthy");
+        assert!(site.cluster.get(&webhook_path(&site)).is_null());
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns the API server's refusal of a request into facts that code can decide by.
 //!
 //! Kubernetes has no code or reason for three cases that matter here, so only its message tells
-//! them apart. Each has one function in this file, and no other code reads those messages.
+//! them apart. Each has one function in this file, and only `conflict` reads others.
 
 use http::StatusCode;
 use kube::core::Status;

@@ -12,10 +12,12 @@
 //! | Any other | Retry with the usual backoff. |
 
 mod api_refusal;
+mod conflict;
 
 use api_refusal::ApiRefusal;
 pub use api_refusal::UnreachableWebhook;
 use http::StatusCode;
+use towline_model::Remedy;
 use towline_model::text::root_cause;
 use towline_render::chart;
 
@@ -37,6 +39,8 @@ pub struct Error {
     pub log: Option<Box<str>>,
     /// Kubernetes' one word for a pod's or a Job's failure. It is not redacted.
     pub(crate) reason: Option<Box<str>>,
+    /// What an operator could allow in order to get past the failure, if anything.
+    pub remedy: Option<Box<Remedy>>,
     /// Whether the attempt changed the cluster, and was then rolled back or uninstalled.
     pub was_undone: bool,
     /// Whether the attempt had already applied the release's own webhook configurations, or was
@@ -66,6 +70,7 @@ impl Error {
             kind: ErrorKind::Other,
             log: None,
             reason: None,
+            remedy: None,
             was_undone: false,
             is_past_webhooks: false,
         }
@@ -117,6 +122,27 @@ impl Error {
     pub(crate) fn with_reason(mut self, reason: Option<String>) -> Self {
         self.reason = reason.map(Box::from);
         self
+    }
+
+    /// Attaches what an operator could allow in order to get past the failure.
+    pub(crate) fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.remedy = Some(Box::new(remedy));
+        self
+    }
+
+    /// Says that stored state is in the way, which an operator could have set aside.
+    pub(crate) fn with_discardable_state(self) -> Self {
+        self.with_remedy(Remedy {
+            discard_state: true,
+            ..Remedy::default()
+        })
+    }
+
+    /// Whether the failure is due to stored state that an operator could have set aside.
+    pub(crate) fn has_discardable_state(&self) -> bool {
+        self.remedy
+            .as_ref()
+            .is_some_and(|remedy| remedy.discard_state)
     }
 
     /// Whether the stored state itself is at fault, so that reading it again will not help.

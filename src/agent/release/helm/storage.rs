@@ -75,7 +75,8 @@ impl ReleaseRecords {
         let Some((secret, content)) = self.secrets.read(&listed.name).await? else {
             return Err(error("it was deleted meanwhile"));
         };
-        Record::decode(secret, &content).ok_or_else(|| error("it is not a Helm release record"))
+        Record::decode(secret, &content)
+            .ok_or_else(|| error("it is not a Helm release record").with_discardable_state())
     }
 
     /// Writes a record with a new status. Without a description, it keeps the one that it has.

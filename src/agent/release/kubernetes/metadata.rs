@@ -55,3 +55,9 @@ pub fn owner_references(object: &Value) -> &[Value] {
 pub fn is_being_deleted(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
+
+/// Returns the StorageClass that a claim names. The annotation of old charts still comes first.
+pub fn storage_class(claim: &Value) -> Option<&str> {
+    annotation(claim, "volume.beta.kubernetes.io/storage-class")
+        .or_else(|| claim["spec"]["storageClassName"].as_str())
+}

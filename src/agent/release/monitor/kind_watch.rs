@@ -14,10 +14,12 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_model::health::{self, HealthEvaluator};
 use towline_model::{Health, HealthRuleBody, ReleaseKey};
 
+use super::claims::{ClaimWatch, PendingClaim};
 use super::jobs::LastSeenJob;
 use super::pods::PodWatch;
 use super::readiness::HelmReadiness;
 use super::registry::WeakRegistry;
+use super::stalls::StalledSet;
 use super::table::{LatestRevision, ObjectSummary, WatchTable, WorkloadPods};
 use crate::release::concurrency::lock;
 use crate::release::helm::{RECORD_SELECTOR, Revision};
@@ -78,6 +80,11 @@ pub struct WatchContext {
     /// The Jobs with a TTL that some release tracks.
     pub expiring_jobs: WeakRegistry<NamespacedName, LastSeenJob>,
     pub pods_by_namespace: WeakRegistry<String, PodWatch>,
+    pub pending_claims: WeakRegistry<PendingClaim, ClaimWatch>,
+    /// A StatefulSet is in here for as long as its summary holds the entry.
+    pub stalled_sets: WeakRegistry<StalledSet, ()>,
+    /// This is signalled whenever a stalled StatefulSet changes.
+    pub stalls: watch::Sender<()>,
 }
 
 impl WatchContext {
@@ -171,7 +178,7 @@ struct TableUpdater {
     context: Arc<WatchContext>,
     scope: WatchScope,
     evaluator: HealthEvaluator,
-    /// Whether a HealthRule judges the kind, and so has the last word on when a wait is over.
+    /// Whether a HealthRule judges the kind, and so has the last word on health and on waits.
     has_rule: bool,
     table: Arc<Mutex<WatchTable>>,
 }
@@ -233,7 +240,7 @@ impl TableUpdater {
     }
 
     async fn remember_expiring_job(&mut self, live: &Value) {
-        if self.scope.resource.group != "batch" || self.scope.resource.kind != "Job" {
+        if !self.is_for("batch", "Job") {
             return;
         }
         let Some(last_seen) = self.context.expiring_jobs.get(&NamespacedName::of(live)) else {
@@ -268,8 +275,40 @@ impl TableUpdater {
             verdict,
             pods,
             helm_readiness,
+            claim: self.watch_claim(live),
+            stall: self.note_stall(live),
             revision,
         }
+    }
+
+    fn is_for(&self, group: &str, kind: &str) -> bool {
+        self.scope.resource.group == group && self.scope.resource.kind == kind
+    }
+
+    fn watch_claim(&self, live: &Value) -> Option<Arc<ClaimWatch>> {
+        if !self.is_for("", "PersistentVolumeClaim") || self.has_rule {
+            return None;
+        }
+        let claim = PendingClaim::of(live)?;
+        let WatchContext {
+            api,
+            background,
+            changes,
+            pending_claims,
+            ..
+        } = &*self.context;
+        let start = || ClaimWatch::start(api.clone(), claim.clone(), changes.clone(), background);
+        Some(pending_claims.get_or_create(claim.clone(), start))
+    }
+
+    fn note_stall(&self, live: &Value) -> Option<Arc<()>> {
+        if !self.is_for("apps", "StatefulSet") {
+            return None;
+        }
+        let stalled = StalledSet::of(live)?;
+        let entry = self.context.stalled_sets.get_or_create(stalled, || ());
+        self.context.stalls.send_replace(());
+        Some(entry)
     }
 
     fn pods_of(&self, workload: &Value) -> Option<Box<WorkloadPods>> {

@@ -8,7 +8,11 @@
 //! `pods` and `refusals` explain why a workload is not healthy, and `jobs` remembers how an
 //! expiring Job ended. `state` tells when the agent's own Secrets change, and `registry` shares the
 //! watches. `readiness` says when Helm 3 would stop waiting for a workload.
+//!
+//! `claims` tells a claim that waits for its first consumer from one that cannot be bound, and
+//! `stalls` notices a StatefulSet whose update waits for a pod.
 
+mod claims;
 mod fingerprint;
 mod jobs;
 mod kind_watch;
@@ -16,6 +20,7 @@ mod pods;
 mod readiness;
 mod refusals;
 mod registry;
+mod stalls;
 mod state;
 mod table;
 mod tracked;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use towline_model::health::HealthVerdict;
 use towline_model::{Health, LabelSelector, ReleaseKey};
 
+use super::claims::ClaimWatch;
 use super::fingerprint::{Fingerprint, WriteResult, numeric_resource_version};
 use super::pods::PodWatch;
 use super::readiness::HelmReadiness;
@@ -24,6 +25,10 @@ pub struct ObjectSummary {
     /// Only a workload that is not healthy has this. It is boxed, since that is rare.
     pub pods: Option<Box<WorkloadPods>>,
     pub helm_readiness: HelmReadiness,
+    /// Only a claim that is not bound has this.
+    pub claim: Option<Arc<ClaimWatch>>,
+    /// Only a StatefulSet whose update waits for a pod has this. It keeps the set listed as such.
+    pub stall: Option<Arc<()>>,
     /// Only one of Helm's records has this.
     pub revision: Option<Revision>,
 }
@@ -43,8 +48,11 @@ impl WorkloadPods {
 }
 
 impl ObjectSummary {
-    /// Returns the verdict, together with the trouble of the object's pods if they have any.
-    pub fn verdict_with_pods(&self) -> HealthVerdict {
+    /// Returns the verdict, with what is known of a workload's pods or of a claim's binding.
+    pub fn explained_verdict(&self) -> HealthVerdict {
+        if let Some(claim) = &self.claim {
+            return claim.correct(&self.verdict);
+        }
         let pods = self.pods.as_deref();
         match pods.and_then(WorkloadPods::trouble) {
             Some(trouble) => HealthVerdict::new(
@@ -126,7 +134,8 @@ impl WatchTable {
         let name = NamespacedName::of(live);
         self.fingerprints
             .insert(self.name_hasher.hash_one(&name), Fingerprint::of(live));
-        if summary.verdict == HealthVerdict::HEALTHY && summary.revision.is_none() {
+        let has_details = summary.revision.is_some() || summary.stall.is_some();
+        if summary.verdict == HealthVerdict::HEALTHY && !has_details {
             self.summaries.remove(&name);
         } else {
             self.summaries.insert(name, summary);

@@ -38,7 +38,7 @@ impl TrackedObject {
             Observation::Absent if self.entry.is_expiring_job => self.verdict_of_expired_job(),
             Observation::Absent => HealthVerdict::new(Health::Missing, "it does not exist"),
             Observation::Present { summary, .. } => {
-                summary.map_or(HealthVerdict::HEALTHY, ObjectSummary::verdict_with_pods)
+                summary.map_or(HealthVerdict::HEALTHY, ObjectSummary::explained_verdict)
             }
         })
     }
@@ -51,6 +51,20 @@ impl TrackedObject {
                 ..
             } => summary.helm_readiness,
             _ => HelmReadiness::NotReady,
+        })
+    }
+
+    /// Whether it is a claim that will be bound only once a pod that uses it is scheduled.
+    pub(crate) fn awaits_consumer(&self) -> bool {
+        self.observe(|observation| match observation {
+            Observation::Present {
+                summary: Some(summary),
+                ..
+            } => summary
+                .claim
+                .as_ref()
+                .is_some_and(|claim| claim.awaits_consumer()),
+            _ => false,
         })
     }
 

@@ -47,6 +47,9 @@ impl Monitor {
             changes: watch::Sender::default(),
             expiring_jobs: WeakRegistry::default(),
             pods_by_namespace: WeakRegistry::default(),
+            pending_claims: WeakRegistry::default(),
+            stalled_sets: WeakRegistry::default(),
+            stalls: watch::Sender::default(),
         };
         Self {
             context: Arc::new(context),
@@ -59,6 +62,22 @@ impl Monitor {
     /// Returns a receiver that is signalled whenever anything that is watched may have changed.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.context.changes.subscribe()
+    }
+
+    /// Returns a receiver that is signalled whenever a stalled StatefulSet changes.
+    pub(crate) fn subscribe_to_stalls(&self) -> watch::Receiver<()> {
+        self.context.stalls.subscribe()
+    }
+
+    /// Returns those StatefulSets of a release whose update waits for a pod that is not ready.
+    pub(crate) fn stalled_stateful_sets(&self, key: &ReleaseKey) -> Vec<NamespacedName> {
+        let mut names = Vec::new();
+        self.context.stalled_sets.for_each(|set, ()| {
+            if set.owner == *key {
+                names.push(set.name.clone());
+            }
+        });
+        names
     }
 
     /// Replaces the HealthRules. No verdict by an earlier rule is given after this returns.

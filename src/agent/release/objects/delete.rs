@@ -10,16 +10,17 @@ use std::sync::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{DeletionPropagation, Namespace, ReleaseKey, health};
+use towline_model::{DeletionPropagation, Namespace, ReleaseKey, Remedy, health};
 use towline_render::chart::uninstall_rank;
 
+use super::finalizers::finalizers_of;
+use super::handover::{Handover, refers_to, release_object};
 use super::outages::{is_namespace_held_by_outage, set_aside_unreachable};
 use crate::release::attempt::{Reporter, WaitDeadline};
 use crate::release::concurrency::{in_parallel, lock};
 use crate::release::error::{Error, Result};
 use crate::release::helm::marks::{has_keep_policy, is_kept_with_data, is_owned_by};
 use crate::release::helm::{InventoryEntry, Record, namespace_has_records};
-use crate::release::json;
 use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{ApiTarget, ClusterAccess, LiveObject, ObjectRef};
 use crate::release::monitor::TrackedObject;
@@ -53,6 +54,9 @@ pub struct Deleter<'a> {
     pub spared_ids: &'a BTreeSet<String>,
     /// All that this attempt has left in place so far instead of deleting it.
     pub kept: &'a Mutex<Vec<ApiTarget>>,
+    pub handover: Handover<'a>,
+    /// What an operator has allowed for this release.
+    pub remedy: &'a Remedy,
 }
 
 /// Objects are deleted in stages, in this order. Each stage is gone before the next starts to go.
@@ -140,7 +144,14 @@ impl Deleter<'_> {
         how: DeleteOptions<'_>,
     ) -> Result<Vec<String>> {
         let unreachable = Box::pin(set_aside_unreachable(self, &mut entries)).await?;
-        let protected = Box::pin(self.protect_data_of_all(&entries, &how)).await?;
+        let leaving = entries.clone();
+        let handed_over = Box::pin(self.hand_over(&mut entries, &how)).await?;
+        // The data and the passwords of what is handed over are kept, and never deleted.
+        let owners = match how.data_policy {
+            DataPolicy::Keep => &leaving,
+            DataPolicy::Delete => &entries,
+        };
+        let protected = Box::pin(self.protect_data_of_all(owners, &how)).await?;
         entries.sort_by_key(|entry| (DeletionStage::of(entry), order_within_stage(entry)));
         let stages: Vec<_> = entries
             .chunk_by(|left, right| DeletionStage::of(left) == DeletionStage::of(right))
@@ -171,7 +182,41 @@ impl Deleter<'_> {
             .collect();
         self.report("Deleted", &deleted);
         self.report("Kept", &kept);
+        if !handed_over.is_empty() {
+            let message = format!("left {}", handed_over.join(", "));
+            self.reporter.event("HandedOver", &message);
+        }
         Ok(kept)
+    }
+
+    /// Takes out of `entries` the objects that another release is about to take, and marks them as
+    /// released. Returns a phrase for each.
+    async fn hand_over(
+        &self,
+        entries: &mut Vec<&InventoryEntry>,
+        how: &DeleteOptions<'_>,
+    ) -> Result<Vec<String>> {
+        let mut handed_over = Vec::new();
+        if entries.is_empty() {
+            return Ok(handed_over);
+        }
+        for (taker, wanted) in self.handover.wanted_by_others().await {
+            let names: BTreeSet<_> = wanted.iter().map(|object| &object.name).collect();
+            for entry in std::mem::take(entries) {
+                if names.contains(&entry.object.name)
+                    && let Some(live) = self.find_deletable(entry, how).await?
+                    && !is_being_deleted(&live.json)
+                    && wanted.iter().any(|object| refers_to(object, &live.target))
+                {
+                    release_object(self.cluster.profile_api, &live.target, self.key).await?;
+                    handed_over.push(format!("{} for the release {taker}", live.target));
+                    lock(self.kept).push(live.target);
+                } else {
+                    entries.push(entry);
+                }
+            }
+        }
+        Ok(handed_over)
     }
 
     /// Deletes one object, whoever owns it, and waits until it is gone. This is for a hook, and for
@@ -224,15 +269,18 @@ impl Deleter<'_> {
             return Ok(());
         }
         let give_up_at = self.deadline.for_wait_from(Instant::now());
-        let gone = api
-            .watch_until(target, give_up_at, |live| is_gone(live).then_some(()))
-            .await;
-        gone.ok_or_else(|| {
-            Error::new(
-                format!("{target} is deleted and still there{held_by}"),
-                format!("it did not go {}", self.deadline.within_timeout()),
-            )
-        })
+        let gone = tokio::select! {
+            gone = api.watch_until(target, give_up_at, |live| is_gone(live).then_some(())) => gone,
+            error = self.keep_removing_finalizers(target) => return Err(error),
+        };
+        if gone.is_some() {
+            return Ok(());
+        }
+        let error = Error::new(
+            format!("{target} is deleted and still there{held_by}"),
+            format!("it did not go {}", self.deadline.within_timeout()),
+        );
+        Err(Box::pin(self.suggest_removing_finalizers(target, error)).await)
     }
 
     async fn delete_stage(
@@ -437,10 +485,7 @@ fn is_deleted_with(object: &ApiTarget, container: &ObjectRef) -> bool {
 
 /// Returns a clause such as ", held by the finalizer a and b", which is empty if there is none.
 fn describe_finalizers(live: &Value) -> String {
-    let finalizers: Vec<_> = json::items(&live["metadata"]["finalizers"])
-        .iter()
-        .filter_map(Value::as_str)
-        .collect();
+    let finalizers: Vec<_> = finalizers_of(live).collect();
     if finalizers.is_empty() {
         return String::new();
     }

@@ -7,11 +7,12 @@ use towline_model::Health;
 use towline_model::text::counted;
 
 use super::apply::{Applier, ApplyOptions};
+use super::conflicts::{UniqueValue, unique_values};
 use super::crds::wait_for_any_kind;
 use crate::release::concurrency::in_parallel;
 use crate::release::error::{Error, Result};
-use crate::release::helm::ChartObject;
-use crate::release::kubernetes::ApiTarget;
+use crate::release::helm::{ChartObject, InventoryEntry};
+use crate::release::kubernetes::{ApiTarget, metadata};
 use crate::release::monitor::{HelmReadiness, Monitor, TrackedObject, WriteResult};
 
 /// Applies objects in order, and waits for them to become healthy.
@@ -21,7 +22,7 @@ pub struct WaveApplier<'a> {
 }
 
 /// An object that has been written, and is not tracked yet.
-struct AppliedObject<'a> {
+pub(super) struct AppliedObject<'a> {
     object: &'a ChartObject,
     target: ApiTarget,
     write: WriteResult,
@@ -29,34 +30,71 @@ struct AppliedObject<'a> {
     _early_watch: Option<TrackedObject>,
 }
 
+/// An object that could not be written.
+pub(super) struct RefusedObject<'a> {
+    pub object: &'a ChartObject,
+    pub target: ApiTarget,
+    pub refusal: Error,
+}
+
+/// What became of one object of a wave.
+enum ApplyOutcome<'a> {
+    Applied(Box<AppliedObject<'a>>),
+    NotServed(&'a ChartObject),
+    /// It was refused in a way that another object may have caused.
+    Contested(Box<RefusedObject<'a>>),
+}
+
+/// The revision that a wave is part of.
+pub(super) struct WaveContext<'a> {
+    /// All objects of the revision.
+    pub objects: &'a [ChartObject],
+    /// The objects of the waves after this one.
+    pub later: Vec<&'a ChartObject>,
+    /// Every object that the release may have. Those that the revision lacks are to be pruned.
+    pub inventory: &'a [InventoryEntry],
+    pub how: &'a ApplyOptions<'a>,
+}
+
 impl WaveApplier<'_> {
     /// Applies `objects`, and returns them as tracked. Each wave but the last must become healthy
-    /// before the next begins.
+    /// before the next begins. Whatever else `inventory` has is deleted if it is in the way.
     pub async fn apply_all(
         &self,
         objects: &[ChartObject],
+        inventory: &[InventoryEntry],
         how: &ApplyOptions<'_>,
     ) -> Result<Vec<TrackedObject>> {
         let reporter = self.applier.reporter;
-        let waves = group_into_waves(objects);
+        let mut waves = group_into_waves(objects);
         let has_several_waves = waves.len() > 1;
-        let last_wave = waves.keys().next_back().copied();
 
         let mut all_tracked = Vec::new();
-        for (wave, objects) in waves {
+        while let Some((wave, wave_objects)) = waves.pop_first() {
+            let context = WaveContext {
+                objects,
+                later: waves.values().flatten().copied().collect(),
+                inventory,
+                how,
+            };
             if has_several_waves {
                 reporter.step(&format!("applying wave {wave}"));
             } else {
                 reporter.step("applying the chart's objects");
             }
-            let tracked = self.apply_wave(objects, how).await?;
+            let tracked = self.apply_wave(wave_objects, &context).await?;
             if has_several_waves {
                 let count = counted(tracked.len(), "object");
                 reporter.event("Applied", &format!("applied wave {wave}: {count}"));
             }
-            if Some(wave) != last_wave {
+            if !waves.is_empty() {
                 let awaited: Vec<_> = tracked.iter().collect();
-                self.wait_until_healthy(&awaited, Some(wave)).await?;
+                tokio::select! {
+                    outcome = self.wait_until_healthy(&awaited, Some(wave)) => outcome?,
+                    error = Box::pin(self.make_room_for_pods(&context, &tracked)) => {
+                        return Err(error);
+                    }
+                }
             }
             all_tracked.extend(tracked);
         }
@@ -64,30 +102,39 @@ impl WaveApplier<'_> {
     }
 
     /// Applies one wave. An object of a kind that is not served waits until the others are applied,
-    /// since one of them may bring that kind.
-    async fn apply_wave(
+    /// since one of them may bring that kind. So does an object that an outgoing one is in the way of.
+    async fn apply_wave<'o>(
         &self,
-        mut pending: Vec<&ChartObject>,
-        how: &ApplyOptions<'_>,
+        mut pending: Vec<&'o ChartObject>,
+        context: &WaveContext<'o>,
     ) -> Result<Vec<TrackedObject>> {
         let mut applied = Vec::new();
         while !pending.is_empty() {
             let mut not_served = Vec::new();
+            let mut obstructed = Vec::new();
             let batches: Vec<_> = pending
                 .chunk_by(|left, right| left.reference().kind == right.reference().kind)
                 .collect();
             for batch in batches {
                 let applies = batch
                     .iter()
-                    .map(|object| self.apply_if_served(object, how))
+                    .map(|object| self.apply_if_served(object, context.how))
                     .collect();
-                let outcomes = in_parallel(applies).await?;
-                for (&object, outcome) in batch.iter().zip(outcomes) {
+                let mut contested = Vec::new();
+                for outcome in in_parallel(applies).await? {
                     match outcome {
-                        Some(done) => applied.push(done),
-                        None => not_served.push(object),
+                        ApplyOutcome::Applied(done) => applied.push(*done),
+                        ApplyOutcome::NotServed(object) => not_served.push(object),
+                        ApplyOutcome::Contested(refused) => contested.push(*refused),
                     }
                 }
+                if !contested.is_empty() {
+                    let sorting = self.keep_obstructed(context, contested, &mut applied);
+                    obstructed.extend(Box::pin(sorting).await?);
+                }
+            }
+            if !obstructed.is_empty() {
+                applied.extend(Box::pin(self.make_room(context, obstructed)).await?);
             }
             let references: Vec<_> = not_served.iter().map(|object| object.reference()).collect();
             wait_for_any_kind(self.applier, &references).await?;
@@ -105,15 +152,50 @@ impl WaveApplier<'_> {
         Ok(tracked)
     }
 
+    /// Returns those of `contested` that an outgoing object is in the way of. For any other, the
+    /// refusal stands unless its cause has gone meanwhile.
+    async fn keep_obstructed<'o>(
+        &self,
+        context: &WaveContext<'o>,
+        contested: Vec<RefusedObject<'o>>,
+        applied: &mut Vec<AppliedObject<'o>>,
+    ) -> Result<Vec<RefusedObject<'o>>> {
+        let search = self.holder_search(context, &contested);
+        let mut obstructed = Vec::new();
+        for one in contested {
+            let holders = search.find(one.object, &one.target, &one.refusal).await?;
+            if !holders.is_empty() {
+                obstructed.push(one);
+                continue;
+            }
+            let again = self.apply_at(one.object, one.target, context.how).await;
+            applied.push(again.map_err(|refused| refused.refusal)?);
+        }
+        Ok(obstructed)
+    }
+
     async fn apply_if_served<'o>(
         &self,
         object: &'o ChartObject,
         how: &ApplyOptions<'_>,
-    ) -> Result<Option<AppliedObject<'o>>> {
+    ) -> Result<ApplyOutcome<'o>> {
         let cluster = &self.applier.cluster;
         let Some(target) = cluster.resolve_if_available(object.reference()).await? else {
-            return Ok(None);
+            return Ok(ApplyOutcome::NotServed(object));
         };
+        match self.apply_at(object, target, how).await {
+            Ok(done) => Ok(ApplyOutcome::Applied(Box::new(done))),
+            Err(refused) if refused.may_be_in_conflict() => Ok(ApplyOutcome::Contested(refused)),
+            Err(refused) => Err(refused.refusal),
+        }
+    }
+
+    pub(super) async fn apply_at<'o>(
+        &self,
+        object: &'o ChartObject,
+        target: ApiTarget,
+        how: &ApplyOptions<'_>,
+    ) -> std::result::Result<AppliedObject<'o>, Box<RefusedObject<'o>>> {
         let early_watch = if object.entry.is_expiring_job {
             Some(
                 self.monitor
@@ -123,17 +205,24 @@ impl WaveApplier<'_> {
         } else {
             None
         };
-        let write = self.applier.apply(object, &target, how).await?;
-        Ok(Some(AppliedObject {
-            object,
-            target,
-            write,
-            _early_watch: early_watch,
-        }))
+        match self.applier.apply(object, &target, how).await {
+            Ok(write) => Ok(AppliedObject {
+                object,
+                target,
+                write,
+                _early_watch: early_watch,
+            }),
+            Err(refusal) => Err(Box::new(RefusedObject {
+                object,
+                target,
+                refusal,
+            })),
+        }
     }
 
     /// Waits until all `objects` are healthy. A suspended one passes, since only a person would end
-    /// that. Messages name the `wave`, if one is given.
+    /// that. So does a claim that waits for its consumer, which a later step may bring or mend.
+    /// Messages name the `wave`, if one is given.
     ///
     /// Without a wave, this is the option `wait`, which also passes what Helm 3 would.
     pub async fn wait_until_healthy(
@@ -168,6 +257,7 @@ impl WaveApplier<'_> {
                 .iter()
                 .rev()
                 .filter(|object| wave.is_some() || object.helm_readiness() < enough)
+                .filter(|object| !object.awaits_consumer())
                 .map(|object| (object, object.verdict()))
                 .filter(|(_, verdict)| verdict.health > Health::Suspended)
                 .max_by_key(|(_, verdict)| verdict.health);
@@ -199,13 +289,23 @@ fn group_into_waves(objects: &[ChartObject]) -> BTreeMap<i64, Vec<&ChartObject>>
 }
 
 /// Returns the object's own wave, except that a Namespace goes no later than the first object in
-/// it.
+/// it, and a StorageClass no later than the first claim that needs it.
 fn wave_of(object: &ChartObject, all: &[ChartObject]) -> i64 {
-    if !object.reference().is_namespace() {
+    let own = object.reference();
+    let is_class = own.kind == "StorageClass";
+    if !own.is_namespace() && !is_class {
         return object.entry.wave;
     }
+    let is_default = is_class && unique_values(&object.to_json()).contains(&UniqueValue::Default);
+    let needs_it = |other: &&ChartObject| {
+        if !is_class {
+            return other.reference().namespace == own.name;
+        }
+        other.reference().kind == "PersistentVolumeClaim"
+            && metadata::storage_class(&other.to_json()).map_or(is_default, |name| name == own.name)
+    };
     all.iter()
-        .filter(|other| other.reference().namespace == object.reference().name)
+        .filter(needs_it)
         .map(|other| other.entry.wave)
         .fold(object.entry.wave, i64::min)
 }

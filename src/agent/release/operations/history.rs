@@ -105,7 +105,9 @@ pub async fn read_base(
         return Ok((None, Vec::new()));
     };
     let record = records.read(running).await?;
-    let objects = record.objects(records.key())?;
+    let objects = record
+        .objects(records.key())
+        .map_err(Error::with_discardable_state)?;
     reporter.redactor().add_revision(&record, &objects);
     Ok((Some(record), objects))
 }

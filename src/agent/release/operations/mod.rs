@@ -11,7 +11,8 @@
 //! `removable` decides whether a removal has anything to do, and `uninstall` does it. `abandon`
 //! ends an operation that is no longer wanted, and `bootstrap` installs the agent itself.
 //! `takeover` keeps all of them away from a release that another controller manages. `vanished`
-//! notices when a person has uninstalled an orphan.
+//! notices when a person has uninstalled an orphan. `remedies` has what only an operator can allow,
+//! and `wanted` tells one release what another will have.
 
 mod abandon;
 mod bootstrap;
@@ -21,6 +22,7 @@ mod history;
 mod preflight;
 mod prepare;
 mod recover;
+mod remedies;
 mod removable;
 mod runner;
 mod settle;
@@ -28,15 +30,18 @@ mod survey;
 mod takeover;
 mod uninstall;
 mod vanished;
+mod wanted;
 
 pub use abandon::{abandon, disown};
 pub use bootstrap::bootstrap;
 pub use candidate::{Candidate, Operation};
 pub use deploy::Deployer;
 pub use history::read_base;
+pub use remedies::{discard_obstructing_records, forget_release, options_with_remedy};
 pub use removable::{Removable, find_removable, was_adopted};
 pub use runner::{DeployOutcome, OperationRunner};
 pub use survey::{SurveyOutcome, Surveyor};
 pub use takeover::TakeoverCheck;
 pub use uninstall::Uninstaller;
 pub use vanished::wait_until_uninstalled;
+pub use wanted::find_wanted_objects;

@@ -17,7 +17,7 @@ use crate::release::helm::{
 };
 use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{ClusterAccess, LiveObject, ObjectRef, managed_fields};
-use crate::release::objects::refuse_missing_built_in;
+use crate::release::objects::{Handover, refuse_missing_built_in, stays_when_dropped};
 use crate::release::own_release::{check_own_upgrade, check_pod_security};
 use crate::release::scope::AgentScope;
 use crate::release::state::Ledger;
@@ -28,6 +28,7 @@ pub struct Preflight<'a> {
     pub key: &'a ReleaseKey,
     pub options: &'a ReleaseOptions,
     pub scope: &'a AgentScope,
+    pub handover: Handover<'a>,
 }
 
 /// What gives a release the right to an object that exists, besides Helm's annotations on it.
@@ -176,7 +177,8 @@ impl Preflight<'_> {
         let remedy = if is_plain_manifests {
             "rename it, or change it through that release's patches"
         } else {
-            "rename it in the chart, delete it, or set takeOwnership"
+            "rename it in the chart, delete it, or set takeOwnership in the chart's installOptions \
+             or upgradeOptions"
         };
         let action = format!("cannot take over {}, since {obstacle}", live.target);
         Err(Error::new(action, remedy))
@@ -200,9 +202,11 @@ impl Preflight<'_> {
         let is_owner_gone = owners_history
             .latest_revision()
             .is_none_or(|latest| latest.status == RevisionStatus::Uninstalled);
-        // towline's uninstall keeps these, where Helm's would have deleted them.
-        let was_kept = entry.object.holds_data() || is_kept_with_data(&live.json);
-        Ok(is_owner_gone && (was_kept || is_plain_manifests))
+        let was_kept = stays_when_dropped(&entry.object, &live.json);
+        if is_owner_gone && (was_kept || is_plain_manifests) {
+            return Ok(true);
+        }
+        Box::pin(self.handover.is_given_up(owner, &entry.object, live)).await
     }
 }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use tokio::time::Instant;
-use towline_model::Release;
+use towline_model::{Release, health};
 
 use super::candidate::{Candidate, Operation};
 use super::preflight::Preflight;
@@ -46,9 +46,25 @@ impl Preparation<'_> {
     ) -> Result<PreparedRevision> {
         let copy = RecordCopy::new(self.store, self.runner.key);
         match copy.load(self.ledger, self.release).await? {
-            Some(record) => self.restore(&record, next).await,
-            None => self.render_and_install_crds(source, next).await,
+            Some(record) if self.is_still_served(&record).await? => {
+                self.restore(&record, next).await
+            }
+            _ => self.render_and_install_crds(source, next).await,
         }
+    }
+
+    /// Whether Kubernetes still has the API versions of a record. If an upgrade of the cluster has
+    /// retired one, only a new render can choose its successor.
+    async fn is_still_served(&self, record: &Record) -> Result<bool> {
+        let cluster = &self.runner.applier.cluster;
+        for object in record.objects(self.runner.key)? {
+            let object = object.reference();
+            if health::is_built_in_group(object.group()) && cluster.resolve(object).await?.is_none()
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn restore(&self, copy: &Record, next: &mut NextRevision) -> Result<PreparedRevision> {
@@ -148,6 +164,7 @@ impl Preparation<'_> {
             key: self.runner.key,
             options: self.runner.options,
             scope: self.runner.scope,
+            handover: self.runner.applier.deleter.handover,
         }
     }
 }

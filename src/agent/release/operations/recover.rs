@@ -1,12 +1,15 @@
 //! Does what the profile's options ask for after an install or upgrade has failed.
 
+use std::collections::BTreeSet;
+
 use towline_model::{Release, ReleaseOptions};
 
 use super::candidate::{Candidate, Operation};
 use super::runner::OperationRunner;
 use crate::release::concurrency::lock;
 use crate::release::error::{Error, Result};
-use crate::release::helm::{NextRevision, Record, RecordPosition};
+use crate::release::helm::marks::owning_release;
+use crate::release::helm::{ChartObject, NextRevision, Record, RecordPosition};
 use crate::release::hooks::{LeftoverSelection, delete_hook_leftovers, expect_hook_leftovers};
 use crate::release::kubernetes::StateStore;
 use crate::release::objects::{ApplyOptions, DeleteOptions};
@@ -119,6 +122,7 @@ impl FailedAttempt<'_> {
         let to = target_revision.into();
         let mut rollback = runner.candidate(record, Operation::Rollback { to })?;
         rollback.record.set_generation(ledger.generation);
+        let has_lost_objects = self.leave_out_moved_objects(&mut rollback).await;
 
         ledger.atomic_rollback = Some(AtomicRollback {
             failed_inputs: InputDigests::of(self.release),
@@ -148,8 +152,34 @@ impl FailedAttempt<'_> {
             applied.installed = rollback.record.installed();
             applied.is_adopted = false;
         }
+        let intent = ledger.intent;
         ledger.finish_operation(&rollback.objects);
+        if has_lost_objects {
+            // The cluster lacks part of this revision, so a return to it must be deployed in full.
+            ledger.intent = intent;
+        }
         ledger.save(self.store).await
+    }
+
+    /// Keeps a rollback from taking back the objects that the upgrade dropped and that another
+    /// release has taken since. Returns whether there were any.
+    async fn leave_out_moved_objects(&self, rollback: &mut Candidate) -> bool {
+        let cluster = &self.runner.applier.cluster;
+        let upgraded = self.candidate.objects.iter().map(ChartObject::reference);
+        let upgraded: BTreeSet<_> = upgraded.collect();
+        let mut moved = BTreeSet::new();
+        for object in rollback.objects.iter().map(ChartObject::reference) {
+            if !upgraded.contains(object)
+                && let Ok(Some(live)) = cluster.find_live(object).await
+                && owning_release(&live.json).is_some_and(|owner| owner != *self.runner.key)
+            {
+                moved.insert(object.clone());
+            }
+        }
+        rollback
+            .objects
+            .retain(|object| !moved.contains(object.reference()));
+        !moved.is_empty()
     }
 
     async fn clean_up(&self, ledger: &Ledger) -> Result<()> {

@@ -3,7 +3,7 @@
 //! Helm's records are listed with the agent's own rights here, since a tenant that had none has
 //! installed nothing, and its removal must still succeed.
 
-use towline_model::{ReleaseKey, Removal};
+use towline_model::{ReleaseKey, Remedy, Removal};
 
 use super::takeover::TakeoverCheck;
 use crate::release::error::{Error, Result};
@@ -29,6 +29,7 @@ pub async fn find_removable(
     takeover: &TakeoverCheck<'_>,
     key: &ReleaseKey,
     removal: &Removal,
+    remedy: &Remedy,
 ) -> Result<Removable> {
     let ledger = Ledger::load(store, key, &removal.profile).await?;
     let history = ReleaseRecords::new(cluster.agent_api, key)
@@ -37,11 +38,10 @@ pub async fn find_removable(
     let later_deployment = history
         .latest_revision()
         .filter(|latest| latest.is_by_towline && latest.generation > removal.generation);
-    if later_deployment.is_some_and(|latest| ledger.is_older_than(&latest)) {
-        return Err(Error::new(
-            "will not uninstall",
-            ledger.restored_copy_message(),
-        ));
+    if later_deployment.is_some_and(|latest| ledger.is_older_than(&latest)) && !remedy.discard_state
+    {
+        let error = Error::new("will not uninstall", ledger.restored_copy_message());
+        return Err(error.with_discardable_state());
     }
 
     if ledger.secret().exists() {

@@ -7,6 +7,7 @@ use towline_model::text::counted;
 use towline_model::{DeletionPropagation, ReleaseKey, ReleaseOptions, health};
 
 use super::candidate::{Candidate, Operation};
+use super::remedies::suggest_skipping_hooks;
 use crate::release::attempt::Reporter;
 use crate::release::concurrency::lock;
 use crate::release::error::Result;
@@ -148,8 +149,9 @@ impl OperationRunner<'_> {
 
         hooks
             .run(&mut candidate.record, &candidate.hooks, names.pre_hook)
-            .await?;
-        let tracked = waves.apply_all(&candidate.objects, how).await?;
+            .await
+            .map_err(suggest_skipping_hooks)?;
+        let tracked = waves.apply_all(&candidate.objects, inventory, how).await?;
         // This comes before pruning, which could take away what a rollback needs.
         if is_upgrade && self.scope.is_own_release(self.key) {
             Box::pin(wait_for_new_agents(
@@ -177,10 +179,12 @@ impl OperationRunner<'_> {
         }
         hooks
             .run(&mut candidate.record, &candidate.hooks, names.post_hook)
-            .await?;
+            .await
+            .map_err(suggest_skipping_hooks)?;
         hooks
             .run(&mut candidate.record, &candidate.hooks, HookEvent::Test)
-            .await?;
+            .await
+            .map_err(suggest_skipping_hooks)?;
         Ok(DeployOutcome { tracked, kept })
     }
 

@@ -20,8 +20,10 @@ pub enum SurveyOutcome {
     UpToDate,
     /// A person's `helm` is at work on the release, and is expected to end soon.
     HelmRunning(String),
-    /// Another controller manages the release, or a later generation has been deployed already.
+    /// Another controller manages the release.
     Blocked(String),
+    /// The ledger is an older copy, and a later generation has been deployed already.
+    Overtaken(String),
     /// The release has to be deployed, starting from this history.
     Outdated(History),
 }
@@ -33,6 +35,8 @@ pub struct Surveyor<'a> {
     pub store: &'a StateStore,
     pub reporter: &'a Reporter<'a>,
     pub takeover: TakeoverCheck<'a>,
+    /// Whether an operator has said to go on although the ledger is an older copy.
+    pub discards_state: bool,
 }
 
 impl Surveyor<'_> {
@@ -40,8 +44,10 @@ impl Surveyor<'_> {
     pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<SurveyOutcome> {
         let history = self.records.history().await?;
         if let Some(latest) = history.latest_revision() {
-            if ledger.is_older_than(&latest) && release.generation < latest.generation {
-                return Ok(SurveyOutcome::Blocked(ledger.restored_copy_message()));
+            let is_overtaken =
+                ledger.is_older_than(&latest) && release.generation < latest.generation;
+            if is_overtaken && !self.discards_state {
+                return Ok(SurveyOutcome::Overtaken(ledger.restored_copy_message()));
             }
             align_with_records(ledger, &latest, release);
         }

@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use towline_model::ReleaseOptions;
 
+use super::remedies::suggest_skipping_hooks;
 use crate::release::attempt::Reporter;
 use crate::release::error::{Error, Result};
 use crate::release::helm::{History, Record, ReleaseRecords, Revision, RevisionStatus, decide};
@@ -15,7 +16,7 @@ use crate::release::kubernetes::StateStore;
 use crate::release::monitor::Monitor;
 use crate::release::objects::{Applier, DeleteOptions};
 use crate::release::retention::DataPolicy;
-use crate::release::state::{Intent, Ledger, RecordCopy, UninstallProgress};
+use crate::release::state::{HookLeftover, Intent, Ledger, RecordCopy, UninstallProgress};
 
 /// Uninstalls one release.
 pub struct Uninstaller<'a> {
@@ -69,7 +70,8 @@ impl Uninstaller<'_> {
             if !progress.pre_delete_done && !hooks.is_empty() {
                 hook_runner
                     .run(record, &hooks, HookEvent::PreDelete)
-                    .await?;
+                    .await
+                    .map_err(suggest_skipping_hooks)?;
                 progress.pre_delete_done = true;
                 ledger.intent = Some(Intent::Uninstall(progress));
                 ledger.save(self.store).await?;
@@ -94,7 +96,8 @@ impl Uninstaller<'_> {
         if let Some(record) = &mut latest {
             hook_runner
                 .run(record, &hooks, HookEvent::PostDelete)
-                .await?;
+                .await
+                .map_err(suggest_skipping_hooks)?;
         }
         self.close_history(&history, latest).await?;
         kept.extend(
@@ -120,7 +123,8 @@ impl Uninstaller<'_> {
         let latest = Revision::of(record);
         let is_resumed = latest.status == RevisionStatus::Uninstalling && ledger.is_uninstalling();
         if latest.is_helm_command_running(Timestamp::now()) && !is_resumed {
-            return Err(Error::new("cannot uninstall yet", latest.busy_message()));
+            let error = Error::new("cannot uninstall yet", latest.busy_message());
+            return Err(error.with_discardable_state());
         }
         if latest.status == RevisionStatus::Uninstalled {
             return Ok(None);
@@ -140,7 +144,8 @@ impl Uninstaller<'_> {
         // A manifest that cannot be read was never applied by us, and must not hold up the rest.
         let objects = latest.objects(key).unwrap_or_default();
         self.reporter.redactor().add_revision(latest, &objects);
-        let hooks = schedule_hooks(latest, key, self.hook_events(progress), self.reporter)?;
+        let hooks = schedule_hooks(latest, key, self.hook_events(progress), self.reporter)
+            .map_err(suggest_skipping_hooks)?;
 
         // A rebuilt ledger does not know what runs beside a failed upgrade.
         if ledger.applied.is_none()
@@ -152,7 +157,27 @@ impl Uninstaller<'_> {
         }
         ledger.add_to_inventory(&objects);
         expect_hook_leftovers(ledger, &hooks);
+        if self.applier.deleter.remedy.skip_hooks {
+            self.expect_skipped_hooks(ledger, latest);
+        }
         Ok(hooks)
+    }
+
+    /// Notes the Jobs and Pods of the delete hooks as leftovers. An operator has given up on them,
+    /// so one that hangs must not run on for ever.
+    fn expect_skipped_hooks(&self, ledger: &mut Ledger, latest: &Record) {
+        let events = [HookEvent::PreDelete, HookEvent::PostDelete];
+        let hooks = schedule_hooks(latest, self.records.key(), &events, self.reporter);
+        for object in hooks.iter().flatten().flat_map(|hook| &hook.objects) {
+            let leftover = HookLeftover {
+                object: object.reference().clone(),
+                is_transient: true,
+            };
+            let runs = leftover.object.is_job() || leftover.object.is_pod();
+            if runs && !ledger.hook_leftovers.contains(&leftover) {
+                ledger.hook_leftovers.push(leftover);
+            }
+        }
     }
 
     fn hook_events(&self, progress: UninstallProgress) -> &'static [HookEvent] {

@@ -17,7 +17,7 @@ use super::generated_values::{Replacement, SecretData, SecretVersions, reuse_gen
 use crate::release::attempt::Reporter;
 use crate::release::concurrency::in_parallel;
 use crate::release::error::{Error, Result};
-use crate::release::helm::marks::{is_hook, is_kept_with_data, is_owned_by};
+use crate::release::helm::marks::{is_hook, is_kept_with_data, is_owned_by, owning_release};
 use crate::release::helm::{ChartObject, NextRevision, may_be_secret_document};
 use crate::release::kubernetes::{ClusterAccess, ObjectRef, fold_string_data};
 
@@ -108,7 +108,9 @@ impl KeptSecretFinder<'_> {
         };
         let is_from_earlier_try =
             self.is_retried_install && (is_owned_by(&secret, self.key) || is_hook(&secret));
-        if !is_kept_with_data(&secret) && !is_from_earlier_try {
+        // A Secret that moves here from another release goes on opening the same data.
+        let is_taken_over = owning_release(&secret).is_some_and(|owner| owner != *self.key);
+        if !is_kept_with_data(&secret) && !is_from_earlier_try && !is_taken_over {
             return Ok(None);
         }
 

@@ -1,6 +1,7 @@
 //! The one value that holds all that a cluster's releases share.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -8,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use towline_model::{
     Census, Classification, DataReference, Journal, ObjectCheck, Release, ReleaseKey,
-    ReleaseOptions,
+    ReleaseOptions, Remedy,
 };
 use towline_render::chart;
 
@@ -42,6 +43,8 @@ pub struct Site {
     pub journal: watch::Sender<Journal>,
     pub(crate) discovery: Discovery,
     pub(crate) events: EventRecorder,
+    /// The releases that wait for another to delete an object that is in their way.
+    pub(crate) waiting_releases: Mutex<BTreeSet<ReleaseKey>>,
     /// Runs the watches and the writer of Events.
     pub(crate) background: BackgroundTasks,
 }
@@ -63,6 +66,7 @@ impl Site {
                 journal.clone(),
                 &background,
             ),
+            waiting_releases: Mutex::default(),
             background,
             journal,
             scope,
@@ -187,6 +191,19 @@ impl Site {
     /// release still wants it, its next attempt puts it back.
     pub async fn delete_blocking_webhook(&self, key: &ReleaseKey, blocker: &BlockingWebhook) {
         blocker.delete(&self.api, &self.events, key).await;
+    }
+
+    /// Deletes the configuration of a webhook that blocks the release `key`, if `remedy` names it.
+    /// Returns whether it did.
+    pub async fn delete_webhook_by_remedy(
+        &self,
+        key: &ReleaseKey,
+        blocker: &BlockingWebhook,
+        remedy: &Remedy,
+    ) -> bool {
+        blocker
+            .delete_by_remedy(&self.api, &self.events, key, remedy)
+            .await
     }
 
     /// Keeps `observations` up to date with the cluster's nodes and Helm records. It never returns.

@@ -6,11 +6,12 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
-use towline_model::{DeletionPropagation, ReleaseKey};
+use towline_model::{DeletionPropagation, ReleaseKey, Remedy};
 
 use crate::release::error::{Error, UnreachableWebhook};
 use crate::release::helm::marks::{has_keep_policy, is_hook, owning_release};
 use crate::release::json;
+use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{
     ApiServer, ApiTarget, EventRecorder, EventType, LiveObject, ObjectRef,
 };
@@ -54,7 +55,34 @@ impl BlockingWebhook {
     /// Adds the explanation to the error that the webhook caused.
     pub fn explain(&self, mut error: Error) -> Error {
         error.action = format!("{}, since {}", error.action, self.explanation);
-        error
+        error.with_remedy(Remedy {
+            delete_webhooks: [self.configuration.target.name.clone()].into(),
+            ..Remedy::default()
+        })
+    }
+
+    /// Deletes the configuration if `remedy` names it, and warns of that on the release `key`.
+    /// Returns whether it did.
+    pub(super) async fn delete_by_remedy(
+        &self,
+        api: &ApiServer,
+        events: &EventRecorder,
+        key: &ReleaseKey,
+        remedy: &Remedy,
+    ) -> bool {
+        let LiveObject { target, json } = &self.configuration;
+        if !remedy.delete_webhooks.contains(&target.name) || is_being_deleted(json) {
+            return false;
+        }
+        let deletion = api.delete(target, json, DeletionPropagation::Background);
+        let outcome = deletion.await;
+        let message = match &outcome {
+            Ok(()) => format!("deleted {target} on an operator's order"),
+            Err(error) => error.to_string(),
+        };
+        tracing::warn!("{message}");
+        events.record(key, EventType::Warning, "WebhookRemoved", &message);
+        outcome.is_ok()
     }
 
     /// Deletes the configuration, and warns of that on the release `key`. A failure is ignored,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_model::health::HealthVerdict;
-use towline_model::{Digest, Health, InstalledRevision, ProfileName, Release, ReleaseKey};
+use towline_model::{Digest, Health, InstalledRevision, ProfileName, Release, ReleaseKey, Remedy};
 
 use crate::release::error::Result;
 use crate::release::helm::{ChartObject, InventoryEntry, Revision, RevisionStatus};
@@ -56,6 +56,9 @@ pub struct Ledger {
     /// The generation whose checks have passed.
     #[serde(rename = "checked", default, skip_serializing_if = "Option::is_none")]
     checked_generation: Option<u64>,
+    /// The generation that was applied with an operator's remedy, which is spent with that.
+    #[serde(rename = "remedied", default, skip_serializing_if = "Option::is_none")]
+    remedied_generation: Option<u64>,
     /// The newest generation of the release that the agent has acted on.
     #[serde(default)]
     pub(crate) generation: u64,
@@ -199,6 +202,7 @@ impl Ledger {
             ran_without_records: false,
             atomic_rollback: None,
             checked_generation: None,
+            remedied_generation: None,
             generation: 0,
             record_generation: 0,
             masks: None,
@@ -271,6 +275,25 @@ impl Ledger {
         store.delete(&self.secret).await
     }
 
+    /// Deletes a release's ledger, even one that cannot be read.
+    pub(crate) async fn delete_unread(store: &StateStore, key: &ReleaseKey) -> Result<()> {
+        store.delete_named(&secret_name(key)).await
+    }
+
+    /// Notes that this generation has been applied with `remedy`, and writes the ledger.
+    pub async fn save_remedy_spent(
+        &mut self,
+        store: &StateStore,
+        release: &Release,
+        remedy: &Remedy,
+    ) -> Result<()> {
+        self.remedied_generation = Some(release.generation);
+        if remedy.skip_checks {
+            self.checked_generation = Some(release.generation);
+        }
+        self.overwrite(store).await
+    }
+
     /// Notes that the checks of this generation have passed, and writes the ledger.
     pub async fn save_checks_passed(
         &mut self,
@@ -301,6 +324,11 @@ impl Ledger {
     pub fn has_checks_due(&self, release: &Release) -> bool {
         !release.options.checks_after.is_empty()
             && self.checked_generation != Some(release.generation)
+    }
+
+    /// Whether this generation has been applied with its remedy, which then allows nothing more.
+    pub fn has_spent_remedy(&self, generation: u64) -> bool {
+        self.remedied_generation == Some(generation)
     }
 
     /// Returns the ids of the objects that were there before the agent first applied them.
@@ -464,6 +492,7 @@ mod tests {
             "wasRunning": true,
             "undone": {"inputs": inputs, "target": 1, "rollback": 3},
             "checked": 4,
+            "remedied": 4,
             "generation": 5,
             "recordGeneration": 6,
             "masks": {"words": ["new"], "earlierWords": ["old"], "hasSiteData": true},
