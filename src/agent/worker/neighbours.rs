@@ -44,15 +44,16 @@ impl Neighbours for Reconciler<'_> {
         let statuses = self.context.statuses.subscribe();
         let table = statuses.borrow();
 
+        let own = assignment.release(self.key);
         let mut changes = Vec::new();
         for release in &assignment.releases {
             if !table.has_reached(&release.key, release.generation, ReleaseState::Applied) {
-                let change = if may_wait_for(assignment, release, self.key) {
+                let change = if own.is_some_and(|own| may_wait_for(assignment, release, own)) {
                     NeighbourChange::DeployLater
                 } else {
                     NeighbourChange::Deploy
                 };
-                changes.push((&release.key, &release.requires, change));
+                changes.push((&release.key, &release.requires, &release.options, change));
             }
         }
         for removal in &assignment.removals {
@@ -62,17 +63,27 @@ impl Neighbours for Reconciler<'_> {
             if !may_stay
                 && !table.has_reached(&removal.key, removal.generation, ReleaseState::Removed)
             {
-                changes.push((&removal.key, &removal.requires, NeighbourChange::Removal));
+                changes.push((
+                    &removal.key,
+                    &removal.requires,
+                    &removal.options,
+                    NeighbourChange::Removal,
+                ));
             }
         }
 
+        let own_account = service_account_of(assignment, self.key);
         let mut neighbours = Vec::new();
-        for (key, requires, change) in changes {
+        for (key, requires, options, change) in changes {
             let mut required = requires.iter();
             let is_supported = required.all(|name| AGENT_CAPABILITIES.contains(&name.as_str()));
             if key != self.key && is_supported && stored.hold(key).is_none() {
-                let key = self.site.scope.to_cluster_key(key);
-                neighbours.push(Neighbour { key, change });
+                let account = &options.service_account;
+                neighbours.push(Neighbour {
+                    key: self.site.scope.to_cluster_key(key),
+                    change,
+                    has_our_rights: account.is_empty() || account == own_account,
+                });
             }
         }
         neighbours
@@ -115,15 +126,24 @@ impl Reconciler<'_> {
     }
 }
 
-/// Whether `release` may be unable to start before the release `key` is applied.
-fn may_wait_for(assignment: &Assignment, release: &Release, key: &ReleaseKey) -> bool {
-    let Some(first) = assignment.release(key) else {
-        return false;
+/// Returns the account with whose rights a release is deployed or removed, or `""` for the agent's.
+fn service_account_of<'a>(assignment: &'a Assignment, key: &ReleaseKey) -> &'a str {
+    let mut removals = assignment.removals.iter();
+    let options = match assignment.release(key) {
+        Some(release) => Some(&release.options),
+        None => removals
+            .find(|removal| removal.key == *key)
+            .map(|removal| &removal.options),
     };
+    options.map_or("", |options| &options.service_account)
+}
+
+/// Whether `release` may be unable to start before the release `first` is applied.
+fn may_wait_for(assignment: &Assignment, release: &Release, first: &Release) -> bool {
     let position_of = |key: &ReleaseKey| assignment.keys().position(|listed| listed == key);
     let follows_in_profile = !release.independent
         && release.profile == first.profile
-        && position_of(key) < position_of(&release.key);
+        && position_of(&first.key) < position_of(&release.key);
     let mut prerequisites = release.options.after.iter();
     follows_in_profile
         || prerequisites.any(|name| name == first.profile.as_str())

@@ -30,6 +30,14 @@ fn apply_together(hub: &Hub, profiles: &[&Value]) {
     hub.run_with_input("apply -f -", input.as_bytes()).ok();
 }
 
+/// Creates a quota, and waits until it counts exactly `hard` as used.
+fn fill_quota(site: &Site, hard: Value) {
+    let quota = json!({"metadata": {"name": "full"}, "spec": {"hard": hard}});
+    create(site, "resourcequotas", &quota);
+    let used = || site.get("resourcequotas/full")["status"]["used"].clone();
+    eventually_eq(used, hard);
+}
+
 fn owner_of(site: &Site, resource: &str) -> Value {
     site.get(resource)["metadata"]["annotations"]["meta.helm.sh/release-name"].clone()
 }
@@ -65,13 +73,7 @@ fn a_renamed_object_takes_over_ports_addresses_defaults_and_a_place_in_a_quota()
     apply_and_wait(&hub, &with_objects(&site, "web", &old));
 
     // The quota is full with the chart's two ConfigMaps, and the one that every namespace gets.
-    let hard = json!({"configmaps": "3"});
-    let quota = json!({"metadata": {"name": "full"}, "spec": {"hard": hard}});
-    create(&site, "resourcequotas", &quota);
-    eventually_eq(
-        || site.get("resourcequotas/full")["status"]["used"].clone(),
-        hard,
-    );
+    fill_quota(&site, json!({"configmaps": "3"}));
 
     let address = json!({"clusterIP": site.get("services/address")["spec"]["clusterIP"]});
     let health_port = &site.get("services/balancer")["spec"]["healthCheckNodePort"];
@@ -128,6 +130,36 @@ fn an_unrelated_fault_deletes_nothing_early_and_a_rollback_takes_the_port_back()
     hub.await_failure("web", "and was rolled back");
     assert_eq!(names(&site, "services"), ["front"]);
     assert_eq!(node_port_of(&site, "front"), port);
+
+    // Cleaning up deletes the new Service, so it has to bring the old one back too.
+    let cleanup = json!({"upgradeOptions": {"cleanupOnFail": true}});
+    hub.apply(&with_options(atomic, &cleanup));
+    hub.await_failure("web", "and was cleaned up");
+    assert_eq!(names(&site, "services"), ["front"]);
+}
+
+#[test]
+fn a_renamed_workload_gets_the_quota_that_its_wave_waits_for() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let with_worker = |name: &str| {
+        let worker = json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": name, "annotations": {"argocd.argoproj.io/sync-wave": "-1"}},
+            "spec": {
+                "selector": {"matchLabels": {"app": name}},
+                "template": {
+                    "metadata": {"labels": {"app": name}},
+                    "spec": {"containers": [{"name": "app", "image": "app"}]},
+                },
+            },
+        });
+        with_objects(&site, "web", &[worker.to_string()])
+    };
+    apply_and_wait(&hub, &with_worker("old"));
+    fill_quota(&site, json!({"pods": "2"}));
+    apply_and_wait(&hub, &with_worker("new"));
+    assert_eq!(names(&site, "deployments"), ["new", "web"]);
 }
 
 #[test]

@@ -66,6 +66,17 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
     apply_and_wait(&hub, &as_tenant(&site, plain));
     assert!(exists(&site, "configmaps/plain"));
 
+    // It cannot keep another release's object from being deleted by listing it.
+    let role = cluster_role(&format!("{namespace}-admins")).to_string();
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    let admins = site.app_profile("admins", "1.0.0", &json!({"extra": [role]}));
+    apply_and_wait(&hub, &admins);
+    hub.apply(&tenant_web(json!({"extra": [role]})));
+    hub.await_message("web", &format!("{namespace}-admins"));
+    delete_and_wait(&hub, "admins");
+    let role_path = format!("{roles}/{namespace}-admins");
+    assert!(site.cluster.get(&role_path).is_null());
+
     // It can uninstall its release.
     delete_and_wait(&hub, "web");
     assert!(!exists(&site, "deployments/web"));

@@ -55,8 +55,7 @@ pub fn weigh(refusal: &Error, wanted: &Value, holder: &Value) -> Evidence {
         return Evidence::Named;
     }
     if refusal.is_over_quota() {
-        let shares_quota = metadata::namespace(wanted) == metadata::namespace(holder);
-        return if shares_quota {
+        return if counts_against_quota(refusal, wanted, holder) {
             Evidence::Named
         } else {
             Evidence::None
@@ -80,6 +79,19 @@ pub fn weigh(refusal: &Error, wanted: &Value, holder: &Value) -> Evidence {
         return Evidence::Named;
     }
     Evidence::None
+}
+
+/// A quota can count only the Services of some types.
+fn counts_against_quota(refusal: &Error, wanted: &Value, holder: &Value) -> bool {
+    let service_type = json::text(&holder["spec"]["type"]);
+    let is_counted = if refusal.mentions("services.loadbalancers") {
+        service_type == "LoadBalancer"
+    } else if refusal.mentions("services.nodeports") {
+        matches!(service_type, "NodePort" | "LoadBalancer")
+    } else {
+        true
+    };
+    is_counted && metadata::namespace(wanted) == metadata::namespace(holder)
 }
 
 /// A bare name counts only if the message could not have it from the refused object.
@@ -234,7 +246,9 @@ mod tests {
         let service = pair("Service", json!({"ports": [{"name": "http"}]}));
         let topic = pair("Topic", json!({"topicName": "orders"}));
         let host = || Evidence::Shared([UniqueValue::Host("a.test".to_owned())].into());
+        let no_ports = refusal(403, "exceeded quota: a, requested: services.nodeports=1");
         let cases = [
+            (&service, no_ports, Evidence::None),
             (&ingress, denial("already in shop/front"), Evidence::Named),
             (&ingress, denial("frontend is not unique"), host()),
             (&ingress, denial("front needs TLS"), host()),

@@ -38,6 +38,9 @@ pub struct Neighbour {
     /// Its key in the cluster.
     pub key: ReleaseKey,
     pub change: NeighbourChange,
+    /// Whether it has all the rights of the release that asks. Nothing is left in place for one
+    /// that has not, or a tenant could keep any object from being deleted by listing it.
+    pub has_our_rights: bool,
 }
 
 /// What is about to happen to a neighbour.
@@ -100,8 +103,9 @@ impl<'a> Handover<'a> {
     pub async fn wanted_by_others(&self) -> Vec<(ReleaseKey, Arc<[ObjectRef]>)> {
         let give_up_at = Instant::now() + DELETION_DELAY;
         let mut questions = Vec::new();
-        for Neighbour { key, change } in self.neighbours.changing() {
-            if change != NeighbourChange::Removal {
+        for neighbour in self.neighbours.changing() {
+            if neighbour.change != NeighbourChange::Removal && neighbour.has_our_rights {
+                let key = neighbour.key;
                 questions.push(async move {
                     let wanted = timeout_at(give_up_at, self.neighbours.wanted_objects(&key)).await;
                     Some((key, wanted.ok()??))
@@ -122,9 +126,9 @@ impl<'a> Handover<'a> {
         live: &LiveObject,
     ) -> Result<bool> {
         let inventory = self.inventory_of(owner).await?;
-        let mut listed = inventory.iter().map(|entry| &entry.object);
+        let mut listed = inventory.iter().flatten().map(|entry| &entry.object);
         if !listed.any(|listed| refers_to(listed, &live.target)) {
-            let was_kept = !inventory.is_empty() && stays_when_dropped(object, &live.json);
+            let was_kept = inventory.is_some() && stays_when_dropped(object, &live.json);
             return Ok(was_kept || is_released(&live.json, owner));
         }
         match self.change_of(owner) {
@@ -156,11 +160,11 @@ impl<'a> Handover<'a> {
         }
     }
 
-    /// Returns every object that a release may have. Without a ledger that can be read, it has none.
-    pub async fn inventory_of(&self, key: &ReleaseKey) -> Result<Vec<InventoryEntry>> {
+    /// Returns every object that a release may have, or `None` if it has no ledger that can be read.
+    pub async fn inventory_of(&self, key: &ReleaseKey) -> Result<Option<Vec<InventoryEntry>>> {
         match Ledger::find(self.store, key).await {
-            Ok(ledger) => Ok(ledger.map(|ledger| ledger.inventory).unwrap_or_default()),
-            Err(error) if error.is_unusable_state() => Ok(Vec::new()),
+            Ok(ledger) => Ok(ledger.map(|ledger| ledger.inventory)),
+            Err(error) if error.is_unusable_state() => Ok(None),
             Err(error) => Err(error),
         }
     }

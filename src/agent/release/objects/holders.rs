@@ -160,7 +160,7 @@ impl HolderSearch<'_> {
         let mut inventories = vec![(self.applier.key.clone(), self.inventory.to_vec())];
         for neighbour in handover.neighbours.changing() {
             let inventory = handover.inventory_of(&neighbour.key).await?;
-            inventories.push((neighbour.key, inventory));
+            inventories.push((neighbour.key, inventory.unwrap_or_default()));
         }
 
         let class_kind = refused.refusal.ambiguous_class_kind();

@@ -38,10 +38,11 @@ mod waves;
 mod write;
 
 pub use apply::{Applier, ApplyOptions};
+pub use conflicts::unique_values;
 pub use crds::{CrdsFolder, install_crds_folder, refuse_missing_built_in, resolve_when_served};
 pub use delete::{DeleteOptions, Deleter};
 pub use handover::{
-    Handover, Neighbour, NeighbourChange, Neighbours, NoNeighbours, stays_when_dropped,
+    Handover, Neighbour, NeighbourChange, Neighbours, NoNeighbours, refers_to, stays_when_dropped,
 };
 pub use waves::WaveApplier;
 pub use write::{ObjectWrite, Purpose};

@@ -12,7 +12,7 @@ use crate::release::helm::marks::owning_release;
 use crate::release::helm::{ChartObject, NextRevision, Record, RecordPosition};
 use crate::release::hooks::{LeftoverSelection, delete_hook_leftovers, expect_hook_leftovers};
 use crate::release::kubernetes::StateStore;
-use crate::release::objects::{ApplyOptions, DeleteOptions};
+use crate::release::objects::{ApplyOptions, DeleteOptions, unique_values};
 use crate::release::state::{AtomicRollback, InputDigests, Ledger};
 
 /// A rollback keeps at least its target, the failed upgrade and itself, whatever the limit on the
@@ -185,7 +185,24 @@ impl FailedAttempt<'_> {
     async fn clean_up(&self, ledger: &Ledger) -> Result<()> {
         self.runner
             .prune_all_but(&ledger.inventory, &[&self.next.base_objects])
-            .await
+            .await?;
+
+        // An object that made room for one of those must hold its port or its host again.
+        let applier = &self.runner.applier;
+        for object in &self.next.base_objects {
+            if !unique_values(&object.to_json()).is_empty()
+                && let Some(target) = applier.cluster.resolve(object.reference()).await?
+                && applier
+                    .cluster
+                    .find_live(object.reference())
+                    .await?
+                    .is_none()
+            {
+                let how = ApplyOptions::default();
+                Box::pin(applier.apply(object, &target, &how)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn uninstall(&self, ledger: &mut Ledger) -> Result<()> {

@@ -16,6 +16,7 @@ use crate::release::error::{Error, Result};
 use crate::release::kubernetes::metadata::{self, NamespacedName};
 use crate::release::kubernetes::{ApiServer, ApiTarget, StateStore, call_api};
 use crate::release::monitor::Monitor;
+use crate::release::objects::refers_to;
 use crate::release::state::Ledger;
 
 /// The pause between two looks doubles from the first of these to the second, for as long as
@@ -110,8 +111,13 @@ impl StuckPodReplacer<'_> {
             return Ok(());
         }
 
-        // The annotations alone do not show that the agent has taken the release over yet.
-        let Some(ledger) = Ledger::find(self.store, self.key).await? else {
+        // Some operators copy Helm's marks to the sets that they make, and look after those.
+        let ledger = Ledger::find(self.store, self.key).await?;
+        let lists_set = |ledger: &Ledger| {
+            let mut entries = ledger.inventory.iter();
+            entries.any(|entry| refers_to(&entry.object, &target))
+        };
+        let Some(ledger) = ledger.filter(lists_set) else {
             return Ok(());
         };
         self.reporter.add_stored_masks(ledger.masks.as_ref());
