@@ -176,41 +176,24 @@ fn a_renamed_ingress_gets_its_host_past_a_policy_that_names_no_reason() {
     let with_ingress = |name| with_objects(&site, "web", &[ingress(name).to_string()]);
     apply_and_wait(&hub, &with_ingress("front"));
 
-    // The policy compares each Ingress with all others in the namespace, and bans one name.
-    let rule = "object.metadata.name != 'banned' && (params.metadata.name == object.metadata.name \
-                || params.spec.rules[0].host != object.spec.rules[0].host)";
-    let policy = json!({
-        "metadata": {"name": site.namespace},
-        "spec": {
-            "paramKind": {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress"},
-            "matchConstraints": {
-                "namespaceSelector": {"matchLabels": {"name": site.namespace}},
-                "resourceRules": [{
-                    "apiGroups": ["networking.k8s.io"],
-                    "apiVersions": ["v1"],
-                    "resources": ["ingresses"],
-                    "operations": ["CREATE", "UPDATE"],
-                }],
-            },
-            "validations": [{"expression": rule, "message": "not allowed"}],
-        },
-    });
-    let binding = json!({
-        "metadata": {"name": site.namespace},
-        "spec": {
-            "policyName": site.namespace,
-            "validationActions": ["Deny"],
-            "paramRef": {"selector": {}, "parameterNotFoundAction": "Allow"},
-        },
-    });
+    // The policy gives each host to one Ingress, and bans one name.
     let cluster = site.cluster;
-    let policies = format!("{ADMISSION}/validatingadmissionpolic");
-    cluster.request("POST", &format!("{policies}ies"), &policy);
-    cluster.request("POST", &format!("{policies}ybindings"), &binding);
-    let ingresses = format!(
-        "/apis/networking.k8s.io/v1/namespaces/{}/ingresses",
-        site.namespace
-    );
+    let namespace = &site.namespace;
+    let ingresses = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/ingresses");
+    let path = ingresses.clone();
+    let is_denied = move |request: &Value| {
+        let new = &request["object"];
+        let existing = tokio::task::block_in_place(|| cluster.items(&path));
+        let is_rival = |old: &Value| name_of(old) != name_of(new) && old["spec"] == new["spec"];
+        name_of(new) == "banned" || existing.iter().any(is_rival)
+    };
+    let rules = json!([{
+        "apiGroups": ["networking.k8s.io"],
+        "apiVersions": ["v1"],
+        "resources": ["ingresses"],
+        "operations": ["CREATE", "UPDATE"],
+    }]);
+    let _policy = AdmissionPolicy::deny(&site, &rules, is_denied, "not allowed");
     let dry_run = format!("{ingresses}?dryRun=All");
     wait_until(|| {
         let outcome = cluster.try_request("POST", &dry_run, &ingress("probe"));

@@ -158,8 +158,11 @@ fn a_crd_and_its_resource_install_together() {
     );
     let status = hub.await_release("op", |status| status["health"] == "Progressing");
     assert_contains(&status["message"], "/one: NoQuorum");
+    let gadget = custom_resource_path(&site, "gadgets/one");
+    site.cluster
+        .request("PATCH", &gadget, &json!({"status": null}));
 
-    // An uninstall keeps the CRD, which does not block a release of another name.
+    // A release of another name takes over the CRD and the resources.
     apply_and_wait(&hub, &profile_with_release("renamed"));
     let widget = site
         .cluster

@@ -25,7 +25,7 @@ impl AdmissionPolicy {
     pub fn deny(
         site: &Site,
         rules: &Value,
-        is_denied: fn(&Value) -> bool,
+        is_denied: impl Fn(&Value) -> bool + Clone + Send + Sync + 'static,
         message: &'static str,
     ) -> Self {
         let answer = async move |body: Bytes| {

@@ -54,7 +54,7 @@ impl Error {
         is_ambiguous.then_some("StorageClass")
     }
 
-    /// Whether the refusal has `word` as a whole word, where a word may be a name, a host or a path.
+    /// Whether the refusal has `word` as a whole word, which may be a name, a host or a path.
     pub(crate) fn mentions(&self, word: &str) -> bool {
         let is_in_word = |c: char| c.is_alphanumeric() || "-_./*".contains(c);
         let mut words = self.cause.split(|c| !is_in_word(c));

@@ -160,7 +160,7 @@ impl<'a> Handover<'a> {
         }
     }
 
-    /// Returns every object that a release may have, or `None` if it has no ledger that can be read.
+    /// Returns every object that a release may have, or `None` without a readable ledger.
     pub async fn inventory_of(&self, key: &ReleaseKey) -> Result<Option<Vec<InventoryEntry>>> {
         match Ledger::find(self.store, key).await {
             Ok(ledger) => Ok(ledger.map(|ledger| ledger.inventory)),

@@ -102,7 +102,7 @@ impl WaveApplier<'_> {
     }
 
     /// Applies one wave. An object of a kind that is not served waits until the others are applied,
-    /// since one of them may bring that kind. So does an object that an outgoing one is in the way of.
+    /// since one of them may bring that kind. So does one that an outgoing object obstructs.
     async fn apply_wave<'o>(
         &self,
         mut pending: Vec<&'o ChartObject>,
