@@ -54,9 +54,14 @@ fn owned_by(manifest: &str, owner: &Value) -> Value {
 fn a_kept_volume_keeps_its_password_for_any_later_release_until_data_is_deleted() {
     let (hub, site, _agent) = start_hub_and_agent();
     apply_and_wait(&hub, &push_template(&hub, &site, "db", "1.0.0", DATABASE));
+
+    // Kubernetes before 1.27 drops the retention policy, and nothing owns the claim.
+    let sets = format!("/apis/apps/v1/namespaces/{}/statefulsets", site.namespace);
+    let set = site.cluster.get(&format!("{sets}/db"));
+    let gets_owner = set["spec"]["persistentVolumeClaimRetentionPolicy"].is_object();
     let claim = eventually(
         || site.get(DATABASE_CLAIM),
-        |claim| claim["metadata"]["ownerReferences"].is_array(),
+        |claim| claim.is_object() && claim["metadata"]["ownerReferences"].is_array() == gets_owner,
     );
     let password = data(&site, "secrets/login")["password"].take();
     let url = site.setting("client", "url");
