@@ -245,7 +245,8 @@ impl ExpansionScope<'_> {
         let overlays = self.read_sources(sources, SourceOrder::PlainFirst);
         let inline = inline?;
         let overlays = overlays?;
-        if overlays.is_empty() && !is_template(written) {
+        let stays_as_written = overlays.is_empty() && !has_json_that_helm_refuses(&inline.text);
+        if stays_as_written && !is_template(written) {
             return Ok(inline.text);
         }
 
@@ -256,7 +257,7 @@ impl ExpansionScope<'_> {
             holds_secret: inline.holds_secret,
         };
         let mut layers = vec![self.parse_values(&inline)?];
-        if overlays.is_empty() {
+        if stays_as_written {
             return Ok(inline.text);
         }
         for overlay in &overlays {
@@ -345,4 +346,14 @@ fn is_public_key(text: &str) -> bool {
     text.trim_start().starts_with("-----BEGIN PUBLIC KEY-----")
         && !text.contains("PRIVATE")
         && text.len() < MAX_SIGNER_KEY_BYTES
+}
+
+/// Returns whether values have JSON's surrogate pairs or control characters where Helm's reader,
+/// and so the renderer's, stops at them. Such values are written anew.
+fn has_json_that_helm_refuses(values: &str) -> bool {
+    let is_control = |character| matches!(character, '\u{7F}'..='\u{9F}' | '\u{FFFE}' | '\u{FFFF}');
+    // Nearly all values are spared the parsing.
+    let is_suspect =
+        values.contains(r"\ud") || values.contains(r"\uD") || values.contains(is_control);
+    is_suspect && yaml::parse_first(values.as_bytes(), &mut yaml::Budget::default()).is_err()
 }

@@ -8,10 +8,15 @@ use super::limits::Budget;
 use super::node::Node;
 use super::{libyaml, quick};
 
-/// Parses every document of `text`, which may also be one or more JSON objects.
+/// Parses every document of `text`, which may also be one or more JSON objects. Any text between
+/// double quotes may have JSON's surrogate pairs.
 pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Node>, Error> {
     let converted = json_as_yaml(text);
-    parse_documents(converted.as_deref().unwrap_or(text), budget, usize::MAX)
+    let text = converted.as_deref().unwrap_or(text);
+    match parse_quickly(text, budget)? {
+        Some(documents) => Ok(documents),
+        None => libyaml::parse_with_surrogate_pairs(text, budget),
+    }
 }
 
 /// Parses as `sigs.k8s.io/yaml` does: up to the end of the first document, whatever follows it.
@@ -21,7 +26,11 @@ pub fn parse_first(text: &[u8], budget: &mut Budget) -> Result<Option<Node>, Err
         syntax_error_at(text, error.valid_up_to(), "invalid leading UTF-8 octet")
     })?;
     let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
-    Ok(parse_documents(text, budget, 1)?.into_iter().next())
+    let documents = match parse_quickly(text, budget)? {
+        Some(documents) => documents,
+        None => libyaml::parse(text, budget, 1)?,
+    };
+    Ok(documents.into_iter().next())
 }
 
 /// Parses text that must hold one mapping, as a chart's `values` in a profile do. Text with no
@@ -46,16 +55,13 @@ pub fn parse_mapping(text: &str, budget: &mut Budget) -> Result<Map<String, Valu
     }
 }
 
-/// Parses at least the first `wanted` documents. This is the only caller of the quick reader, and
-/// the result is the same without it.
-fn parse_documents(text: &str, budget: &mut Budget, wanted: usize) -> Result<Vec<Node>, Error> {
-    let characters = check_characters(text)?;
-    if characters == Characters::Ordinary
-        && let Some(documents) = quick::parse(text, budget)
-    {
-        return Ok(documents);
+/// Returns `None` if libyaml has to read the text. This is the only caller of the quick reader,
+/// which gives the same result as libyaml would.
+fn parse_quickly(text: &str, budget: &mut Budget) -> Result<Option<Vec<Node>>, Error> {
+    match check_characters(text)? {
+        Characters::Ordinary => Ok(quick::parse(text, budget)),
+        Characters::Unusual => Ok(None),
     }
-    libyaml::parse(text, budget, wanted)
 }
 
 /// What [`check_characters`] finds in a text that YAML allows.

@@ -10,6 +10,7 @@ use libyaml_safer::{Encoding, EventData, Mark, Parser};
 
 use super::error::{Error, ErrorKind};
 use super::limits::check_depth;
+use super::masking::{Masked, unmask};
 use super::scalar::{Scalar, ScalarStyle};
 
 /// Takes the place of a colon that go-yaml reads as part of a word, and that libyaml refuses.
@@ -43,15 +44,26 @@ pub struct Events<R> {
     incompatibility_offset: Option<usize>,
     /// Whether each [`COLON_PLACEHOLDER`] in a plain scalar is turned back into a colon.
     pub(super) restores_colons: bool,
+    /// Whether the input is [`Masked`].
+    is_masked: bool,
+}
+
+impl<R: BufRead> Events<Masked<R>> {
+    /// Starts to parse UTF-8 from `input`, which may be YAML or JSON. A line break is added to its
+    /// end, because the parser needs one there.
+    pub fn new(input: R) -> Self {
+        Self::masked_with_ending(input, b"\n")
+    }
+
+    /// Like [`Events::with_ending`], but also reads what `masking` hides from libyaml.
+    pub(super) fn masked_with_ending(input: R, ending: &'static [u8]) -> Self {
+        let mut events = Self::with_ending(Masked::new(input), ending);
+        events.is_masked = true;
+        events
+    }
 }
 
 impl<R: BufRead> Events<R> {
-    /// Starts to parse UTF-8 from `input`. A line break is added to its end, because the parser
-    /// needs one there.
-    pub fn new(input: R) -> Self {
-        Self::with_ending(input, b"\n")
-    }
-
     /// Starts to parse `input` and then `ending`, which together must end in a line break.
     pub(super) fn with_ending(input: R, ending: &'static [u8]) -> Self {
         let mut parser = Parser::new();
@@ -64,6 +76,7 @@ impl<R: BufRead> Events<R> {
             last_block_end_line: 0,
             incompatibility_offset: None,
             restores_colons: false,
+            is_masked: false,
         }
     }
 
@@ -155,7 +168,10 @@ impl<R: BufRead> Events<R> {
         tag: Option<&str>,
         style: libyaml_safer::ScalarStyle,
     ) -> Scalar {
-        use libyaml_safer::ScalarStyle::{Folded, Literal, Plain};
+        use libyaml_safer::ScalarStyle::{DoubleQuoted, Folded, Literal, Plain};
+        if self.is_masked {
+            text = unmask(text, style == DoubleQuoted);
+        }
         let style = match style {
             Plain => ScalarStyle::Plain,
             Literal | Folded => ScalarStyle::Block,

@@ -30,31 +30,33 @@ fn merge_into(base: &mut Map<String, Value>, overrides: &Map<String, Value>) {
 /// Writes a value as one line of JSON, which YAML reads as the same value.
 pub fn to_flow(value: &Value) -> String {
     let mut flow = String::new();
-    for character in value.to_string().chars() {
-        if needs_escape(character) {
-            _ = write!(flow, "\\u{:04x}", u32::from(character));
-        } else {
-            flow.push(character);
-        }
-    }
+    // Helm deletes the text `<no value>` from whatever a template prints.
+    push_escaped(&mut flow, &value.to_string().replace('<', r"\u003c"));
     flow
 }
 
-fn needs_escape(character: char) -> bool {
-    match character {
-        // Helm deletes the text `<no value>` from whatever a template prints.
-        '<' => true,
-        // JSON leaves these as they are, but YAML refuses them or reads them as line breaks.
-        '\u{7F}'..='\u{9F}' | '\u{2028}' | '\u{2029}' => true,
-        '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}' => true,
-        _ => false,
+/// Appends valid JSON, with an escape for each character that JSON leaves as it is, and that YAML
+/// refuses or reads as a line break.
+fn push_escaped(yaml: &mut String, json: &str) {
+    for character in json.chars() {
+        match character {
+            '\u{7F}'..='\u{9F}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{FEFF}'
+            | '\u{FFFE}'
+            | '\u{FFFF}' => {
+                _ = write!(yaml, "\\u{:04x}", u32::from(character));
+            }
+            _ => yaml.push(character),
+        }
     }
 }
 
 /// Rewrites JSON so that a YAML 1.1 parser can read it, or returns `None` if `text` is not JSON
 /// that starts with an object. Lines keep their numbers.
 ///
-/// YAML 1.1 is no superset of JSON. It has no surrogate pairs, allows no tabs around a value, and
+/// YAML 1.1 is no superset of JSON. It refuses some characters, allows no tabs around a value, and
 /// needs `---` between several values in a row, which is how `jq` prints them.
 pub(super) fn json_as_yaml(text: &str) -> Option<String> {
     if !text.trim_start().starts_with('{') {
@@ -75,39 +77,8 @@ pub(super) fn json_as_yaml(text: &str) -> Option<String> {
             yaml.push('\n');
         }
         yaml.push_str("--- ");
-        push_without_surrogate_pairs(&mut yaml, value)?;
+        push_escaped(&mut yaml, value);
         start = values.byte_offset();
     }
     Some(yaml)
-}
-
-/// Appends valid JSON, with the character itself for each escape such as `\ud83d\ude00`.
-fn push_without_surrogate_pairs(yaml: &mut String, json: &str) -> Option<()> {
-    const PAIR_BYTES: usize = r"\ud83d\ude00".len();
-    const SHORT_ESCAPE_BYTES: usize = r"\n".len();
-
-    let mut rest = json;
-    while let Some(backslash) = rest.find('\\') {
-        let (before, escape) = rest.split_at(backslash);
-        yaml.push_str(before);
-        if let Some(character) = escape.get(..PAIR_BYTES).and_then(decode_surrogate_pair) {
-            yaml.push(character);
-            rest = &escape[PAIR_BYTES..];
-        } else {
-            // The escaped character is copied too, because it may be a second backslash.
-            yaml.push_str(escape.get(..SHORT_ESCAPE_BYTES)?);
-            rest = &escape[SHORT_ESCAPE_BYTES..];
-        }
-    }
-    yaml.push_str(rest);
-    Some(())
-}
-
-/// Decodes two `\u` escapes, if together they are one character.
-fn decode_surrogate_pair(escapes: &str) -> Option<char> {
-    let (first, second) = escapes.split_at_checked(escapes.len() / 2)?;
-    if !first.starts_with(r"\u") || !second.starts_with(r"\u") {
-        return None;
-    }
-    serde_json::from_str(&format!("\"{escapes}\"")).ok()
 }

@@ -5,6 +5,7 @@
 //! that place and parsed again.
 
 use std::borrow::Cow;
+use std::io::BufRead;
 
 use super::builder::TreeBuilder;
 use super::error::{Error, line_at_end};
@@ -14,6 +15,8 @@ use super::node::{Node, NodeContent};
 
 /// Each rewrite makes libyaml start again. This bounds how much it reads again in all.
 const MAX_REREAD_BYTES: usize = 32 << 20;
+/// This is how libyaml refuses an escape such as `\ud83d`.
+const INVALID_CODE_POINT: &str = "found invalid Unicode character escape code";
 
 /// Parses the documents of `text`, and stops after `max_documents` of them.
 pub fn parse(text: &str, budget: &mut Budget, max_documents: usize) -> Result<Vec<Node>, Error> {
@@ -23,13 +26,7 @@ pub fn parse(text: &str, budget: &mut Budget, max_documents: usize) -> Result<Ve
     let mut current = Cow::from(text);
     let mut reread_bytes = 0;
     loop {
-        // The parser needs the input to end in a line break.
-        let ending: &[u8] = if unterminated_line(&current).is_empty() {
-            b""
-        } else {
-            b"\n"
-        };
-        let mut events = Events::with_ending(current.as_bytes(), ending);
+        let mut events = Events::with_ending(current.as_bytes(), missing_ending(&current));
         events.restores_colons = reread_bytes > 0 && can_hide_colons();
         let result = read_documents(&current, &mut events, budget, max_documents);
 
@@ -57,9 +54,31 @@ pub fn parse(text: &str, budget: &mut Budget, max_documents: usize) -> Result<Ve
     }
 }
 
+/// Parses every document, and also reads JSON's surrogate pairs, which go-yaml refuses.
+pub fn parse_with_surrogate_pairs(text: &str, budget: &mut Budget) -> Result<Vec<Node>, Error> {
+    let budget_at_start = budget.clone();
+    match parse(text, budget, usize::MAX) {
+        Err(error) if error.problem.starts_with(INVALID_CODE_POINT) => {
+            *budget = budget_at_start;
+            let mut events = Events::masked_with_ending(text.as_bytes(), missing_ending(text));
+            read_documents(text, &mut events, budget, usize::MAX)
+        }
+        result => result,
+    }
+}
+
+/// Returns what must follow `text`, because the parser needs its input to end in a line break.
+fn missing_ending(text: &str) -> &'static [u8] {
+    if unterminated_line(text).is_empty() {
+        b""
+    } else {
+        b"\n"
+    }
+}
+
 fn read_documents(
     text: &str,
-    events: &mut Events<&[u8]>,
+    events: &mut Events<impl BufRead>,
     budget: &mut Budget,
     max_documents: usize,
 ) -> Result<Vec<Node>, Error> {
@@ -134,7 +153,7 @@ fn remove_added_line_break(document: &mut Node, text: &str) -> Result<(), Error>
     let last_line = unterminated_line(text);
     if last_line.bytes().all(|byte| byte == b' ') {
         let shorter_text = &text[..text.len() - last_line.len()];
-        let mut documents = parse(shorter_text, &mut Budget::default(), usize::MAX)?;
+        let mut documents = parse_with_surrogate_pairs(shorter_text, &mut Budget::default())?;
         if let Some(shorter_block) = documents.last_mut().and_then(final_block_text)
             && shorter_block.trim_end_matches('\n') == block.trim_end_matches('\n')
         {

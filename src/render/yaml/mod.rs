@@ -17,6 +17,7 @@ mod json;
 mod key_order;
 mod libyaml;
 mod limits;
+mod masking;
 mod node;
 mod quick;
 mod scalar;

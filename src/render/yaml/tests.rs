@@ -68,6 +68,29 @@ fn json_may_have_tabs_and_surrogate_pairs() {
 }
 
 #[test]
+fn surrogate_pairs_are_read_in_any_document_but_not_where_helm_refuses_them() {
+    for (case, text, expected) in [
+        ("after a marker", "---\n{\"a\": \"\\ud83d\\ude00\"}", "😀"),
+        ("after a comment", "# b\n{\"a\": \"\\uD83D\\uDE00\"}", "😀"),
+        ("within YAML", "b: [c:]\na: \"\\ud83d\\ude00\\'\"", "😀'"),
+        ("half of a pair", "{\"a\": \"\\ud83d.\"}", "\u{FFFD}."),
+        ("in a block", "b: \"\\ud83d\"\na: |\n \\ud83d", "\\ud83d"),
+        (
+            "raw in JSON",
+            "{\"a\": \"\u{7F} \u{85} \"}",
+            "\u{7F} \u{85} ",
+        ),
+    ] {
+        assert_eq!(read(text).unwrap()["a"], expected, "{case}");
+    }
+
+    let list = br#"["\ud83d\ude00"]"#;
+    let documents = parse(str::from_utf8(list).unwrap(), &mut Budget::default()).unwrap();
+    assert_eq!(documents[0].to_json(), Ok(json!(["😀"])));
+    assert!(parse_first(list, &mut Budget::default()).is_err());
+}
+
+#[test]
 fn json_objects_in_a_row_are_documents_with_their_own_lines() {
     let documents = parse("{\"a\":\n1}\n{\"a\": 2}{\"a\": 3}", &mut Budget::default()).unwrap();
     assert_eq!(documents.len(), 3);

@@ -6,6 +6,7 @@ use std::io::BufRead;
 
 use towline_render::yaml::{Budget, Error, Event, Events, TreeBuilder};
 
+const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 const MAX_VERSIONS_PER_CHART: usize = 100_000;
 /// A version, URL or digest that is longer than this counts as missing.
 const MAX_FIELD_BYTES: usize = 4096;
@@ -24,7 +25,15 @@ pub struct IndexEntry {
 pub type Index = BTreeMap<String, Vec<IndexEntry>>;
 
 /// Reads the entries of the `wanted` charts. Returns `None` if the text is YAML but not an index.
-pub fn read(input: impl BufRead, wanted: &BTreeSet<String>) -> Result<Option<Index>, Error> {
+pub fn read(mut input: impl BufRead, wanted: &BTreeSet<String>) -> Result<Option<Index>, Error> {
+    // The parser would count the mark as indentation, and end the document after its first line.
+    let start = input
+        .fill_buf()
+        .map_err(|error| Error::new(1, error.to_string()))?;
+    if start.starts_with(BYTE_ORDER_MARK) {
+        input.consume(BYTE_ORDER_MARK.len());
+    }
+
     let mut events = Events::new(input);
     let Some(document_start) = events.read()? else {
         return Ok(None);
@@ -179,6 +188,33 @@ generated: now";
         let expected = Index::from([("web".into(), vec![entry]), ("absent".into(), vec![])]);
 
         assert_eq!(read(text.as_bytes(), &wanted()), Ok(Some(expected)));
+    }
+
+    #[test]
+    fn what_helm_reads_in_an_index_is_read() {
+        let as_json = |description: &str| {
+            let entry = format!(
+                r#"{{"description":"{description}","version":"1.0.0","urls":["a\/b.tgz"]}}"#
+            );
+            format!("{{\n\t\"apiVersion\":\"v1\",\"entries\":{{\"web\":[{entry}]}}}}")
+        };
+        let as_yaml = |field: &str| {
+            format!(
+                "apiVersion: v1\nentries:\n  web:\n  - {{{field}, version: 1.0.0, urls: [a/b.tgz]}}"
+            )
+        };
+        for (case, text) in [
+            ("a surrogate pair", as_json(r"\ud83d\ude80")),
+            ("half of one", as_json(r"cut short \ud83d")),
+            ("control characters", as_json("\u{7F}\u{80}\u{2028}")),
+            ("an escaped apostrophe", as_yaml(r#"description: "it\'s""#)),
+            ("a word that ends in a colon", as_yaml("keywords: [a:, b:]")),
+            ("a byte-order mark", format!("\u{FEFF}{}", as_yaml("a: b"))),
+        ] {
+            let index = read(text.as_bytes(), &wanted()).expect(case).expect(case);
+            let urls: Vec<_> = index["web"].iter().map(|entry| &entry.url).collect();
+            assert_eq!(urls, ["a/b.tgz"], "{case}");
+        }
     }
 
     #[test]
