@@ -227,7 +227,7 @@ async fn resolve_images(
     let registries = Registries::new(options.images.insecure_registries.clone());
     let resolver = ImageResolver::new(registries, options.images.mirrors.clone());
     let gathered = images::gather(resolver, &findings).await?;
-    for warning in gathered.dismissed.iter().chain(&gathered.doubts) {
+    for warning in gathered.warnings.iter().chain(&gathered.doubts) {
         progress.warn(warning);
     }
 

@@ -2,6 +2,7 @@
 //!
 //! - [`source`] fetches charts from repositories and OCI registries. The hub uses it.
 //! - [`images`] finds the images that a release needs, pulls them, and delivers them at a site.
+//! - Both reach registries through [`registry`], and every request goes through [`http`].
 //! - [`workloads`] asks the hub what a cluster is to run, and finds the images of all of it.
 //! - [`bundling`] uses [`workloads`] and [`images`] to make a bundle. Start there for
 //!   `bundle create`. The file format itself is in [`towline_link::bundle`].
@@ -10,9 +11,11 @@
 //! [`OutputFile`].
 
 pub mod bundling;
+pub mod http;
 pub mod images;
 mod output_file;
 mod progress;
+pub mod registry;
 pub mod source;
 pub mod workloads;
 

@@ -23,6 +23,7 @@
 //! | `link`, `tunnels` | The connection between agent and hub, and `towline connect`. |
 //! | `nodes` | The image and the charts on real kubelets. These tests need root. |
 //! | `profiles`, `rollouts` | What a profile can say, and staged rollouts. |
+//! | `registries` | Registries and web servers that differ from the usual ones. |
 //! | `render` | The renderer, compared with Helm. |
 //! | `sources` | Chart repositories and OCI registries. |
 //! | `terminal`, `web_page` | What people see in a terminal and in a browser. |
@@ -73,6 +74,7 @@ mod manifests;
 mod nodes;
 mod operators;
 mod profiles;
+mod registries;
 mod render;
 mod rollouts;
 mod sources;

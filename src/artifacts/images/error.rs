@@ -31,12 +31,11 @@ pub enum ImageError {
         found_in: String,
         source: RegistryError,
     },
-    /// A download failed several times in a row. `cause` is the reason for the last failure.
-    #[error("cannot pull {blob} of {image}: {cause}")]
+    #[error("cannot pull {blob} of {image}")]
     PullBlob {
         blob: Digest,
         image: String,
-        cause: String,
+        source: RegistryError,
     },
     /// The part to be copied into the bundle is not a manifest or a blob of any resolved image.
     #[error("it is not part of any image")]
@@ -52,19 +51,27 @@ pub enum ImageError {
     TagConflict { first: String, second: String },
     #[error("the bundle lacks one of its manifests")]
     ManifestNotInBundle,
-    #[error(transparent)]
-    InvalidMediaType(#[from] http::header::InvalidHeaderValue),
     #[error("cannot push {blob} to {repository}")]
     PushBlob {
         blob: Digest,
         repository: String,
-        source: Box<Self>,
+        source: RegistryError,
     },
     #[error("cannot push {image}")]
     PushManifest {
         image: String,
         source: RegistryError,
     },
-    #[error("the registry stopped answering")]
-    UploadStalled,
+    #[error(
+        "cannot push {image}: the registry refuses its foreign layers; allow their URLs there, or \
+         use --image-archive"
+    )]
+    NoPlatformAccepted { image: String },
+    #[error(
+        "cannot push {image}: the registry refuses its index without {}, and a changed index would \
+         not have the pinned digest; let the registry accept such an index, pin the digest of one \
+         platform, or use --image-archive",
+        if platforms.is_empty() { "its attestations" } else { platforms }
+    )]
+    PinnedIndexRefused { image: String, platforms: String },
 }

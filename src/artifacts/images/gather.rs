@@ -8,15 +8,16 @@ use std::collections::BTreeSet;
 
 use super::error::ImageError;
 use super::find::{Certainty, FoundImage, FoundImages, NameCompleteness};
-use super::pull::{ImageResolver, ResolvedImages};
+use super::pull::{ImageResolver, Omissions, ResolvedImages, list_platforms};
 use super::registry::{RegistryError, RegistryFailure};
 
 /// The result of looking up every name.
 #[derive(Default)]
 pub struct GatheredImages {
     pub images: ResolvedImages,
-    /// A sentence for each guess that turned out not to be an image.
-    pub dismissed: Vec<String>,
+    /// A sentence for each guess that turned out not to be an image, and for each layer of Windows
+    /// that may not be carried.
+    pub warnings: Vec<String>,
     /// A sentence for each thing that may be missing from the bundle.
     pub doubts: Vec<String>,
 }
@@ -61,17 +62,21 @@ pub async fn gather(
     let mut needed_hosts = BTreeSet::new();
     for (name, found) in names {
         let source = resolver.source_of(name)?;
-        let is_mirrored = source.whole() != *name;
+        let is_mirrored = source.to_string() != *name;
         if found.certainty > Certainty::Possible || is_mirrored {
-            needed_hosts.insert(source.registry().to_owned());
+            needed_hosts.insert(source.registry.clone());
         }
 
-        let Err(error) = resolver.resolve(name, &source, found.certainty).await else {
-            continue;
+        let error = match resolver.resolve(name, &source, found.certainty).await {
+            Ok(omissions) => {
+                gathered.record_omissions(name, &omissions);
+                continue;
+            }
+            Err(error) => error,
         };
         let host = if resolver.was_granted_access(&source) {
             HostEvidence::GrantedAccess
-        } else if needed_hosts.contains(source.registry()) {
+        } else if needed_hosts.contains(&source.registry) {
             HostEvidence::Needed
         } else {
             HostEvidence::Unknown
@@ -84,6 +89,29 @@ pub async fn gather(
 }
 
 impl GatheredImages {
+    /// Notes the platforms of an image that are not carried whole, since the site may run one.
+    fn record_omissions(&mut self, name: &str, omissions: &Omissions) {
+        if !omissions.absent.is_empty() {
+            let platforms = list_platforms(&omissions.absent);
+            self.doubts.push(format!(
+                "{name} is carried without {platforms}, which its registry does not have"
+            ));
+        }
+        if omissions.lacking_layers.is_empty() {
+            return;
+        }
+
+        let platforms = list_platforms(&omissions.lacking_layers);
+        let sentence = format!("{name} is carried without the foreign layers of {platforms}");
+        // Many images that run on Linux also have a build for Windows, with such layers.
+        let mut lacking = omissions.lacking_layers.iter();
+        if lacking.all(|platform| platform.starts_with("windows/")) {
+            self.warnings.push(sentence);
+        } else {
+            self.doubts.push(sentence);
+        }
+    }
+
     /// Notes a failed look-up, or returns the error if no bundle may be made without the image.
     fn record_failure(
         &mut self,
@@ -109,7 +137,7 @@ impl GatheredImages {
                     "{shown}, joined from parts in {location}, was not found"
                 ))
             }
-            OnFailure::Dismiss => self.dismissed.push(format!(
+            OnFailure::Dismiss => self.warnings.push(format!(
                 "{shown} in {location} looks like an image, but is left out: {error}"
             )),
             OnFailure::Doubt => self.doubts.push(format!(

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use oci_client::Reference;
-use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use serde_json::{Value, json};
 use towline_link::bundle::{Bundle, BundleWriter, blob_path};
 use towline_model::{Digest, Image};
@@ -12,6 +10,7 @@ use towline_model::{Digest, Image};
 use super::error::ImageError;
 use super::name::{InvalidImageName, parse_reference};
 use crate::Progress;
+use crate::registry::{OCI_INDEX_MEDIA_TYPE, Reference};
 
 /// An image, and the tag that it gets at the site.
 pub(super) struct TaggedImage<'a> {
@@ -37,11 +36,11 @@ pub(super) fn assign_tags<'a>(
             tag: None,
         });
     }
-    tagged.sort_by_key(|entry| entry.reference.digest().is_some());
+    tagged.sort_by_key(|entry| entry.reference.digest.is_some());
 
     let mut taken = BTreeSet::new();
     for entry in &mut tagged {
-        let Some(tag) = entry.reference.tag() else {
+        let Some(tag) = &entry.reference.tag else {
             continue;
         };
         if taken.insert(format!("{}:{tag}", full_repository(&entry.reference))) {
@@ -52,7 +51,7 @@ pub(super) fn assign_tags<'a>(
 }
 
 fn full_repository(reference: &Reference) -> String {
-    format!("{}/{}", reference.registry(), reference.repository())
+    format!("{}/{}", reference.registry, reference.repository)
 }
 
 /// Returns the paths and the contents of the files `oci-layout` and `index.json`.
@@ -69,7 +68,7 @@ pub fn layout_files(images: &[&Image]) -> Result<[(&'static str, Vec<u8>); 2], I
     let marker = json!({"imageLayoutVersion": "1.0.0"});
     let index = json!({
         "schemaVersion": 2,
-        "mediaType": OCI_IMAGE_INDEX_MEDIA_TYPE,
+        "mediaType": OCI_INDEX_MEDIA_TYPE,
         "manifests": entries,
     });
     Ok([
@@ -90,7 +89,7 @@ fn index_entries(tagged: &TaggedImage) -> Result<Vec<Value>, ImageError> {
     if let Some(tag) = &tagged.tag {
         names.push(format!("{repository}:{tag}"));
     }
-    if let Some(digest) = tagged.reference.digest() {
+    if let Some(digest) = &tagged.reference.digest {
         names.push(format!("{repository}@{digest}"));
     }
 

@@ -10,7 +10,7 @@
 //!    an OCI image layout.
 //!
 //! At the site, `push` uploads the images to a registry, or `layout` writes them to an archive.
-//! Both `pull` and `push` reach registries through `registry`.
+//! Both `pull` and `push` get their clients from `registry`.
 
 mod error;
 mod find;

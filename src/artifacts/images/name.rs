@@ -1,8 +1,9 @@
 //! Parses and normalises the names of images.
 
-use oci_client::Reference;
 use serde_json::{Value, json};
 use towline_model::text::one_line;
+
+use crate::registry::Reference;
 
 /// An error quotes at most this much of an invalid name.
 const MAX_QUOTED_BYTES: usize = 300;
@@ -13,14 +14,14 @@ const MAX_QUOTED_BYTES: usize = 300;
 pub struct InvalidImageName(String);
 
 pub(super) fn parse_reference(name: &str) -> Result<Reference, InvalidImageName> {
-    let parsed = name.trim().parse();
-    parsed.map_err(|_| InvalidImageName(one_line(name, MAX_QUOTED_BYTES)))
+    let parsed = Reference::parse(name.trim());
+    parsed.ok_or_else(|| InvalidImageName(one_line(name, MAX_QUOTED_BYTES)))
 }
 
 /// Adds the registry and the tag that a container runtime would assume. For example, `nginx`
 /// becomes `docker.io/library/nginx:latest`.
 pub fn normalised(name: &str) -> Result<String, InvalidImageName> {
-    Ok(parse_reference(name)?.whole())
+    Ok(parse_reference(name)?.to_string())
 }
 
 /// Splits a name into the fields of the value `image` of agent-chart.
@@ -31,14 +32,14 @@ pub fn agent_chart_values(name: &str, app_version: &str) -> Result<Value, Invali
     let image = parse_reference(name)?;
     // A version may contain a plus sign, and a tag may not.
     let default_tag = app_version.replace('+', "_");
-    let tag = match image.tag() {
+    let tag = match image.tag.as_deref() {
         Some(tag) if tag != default_tag => tag,
         _ => "",
     };
     Ok(json!({
-        "registry": image.registry(),
-        "repository": image.repository(),
+        "registry": image.registry,
+        "repository": image.repository,
         "tag": tag,
-        "digest": image.digest().unwrap_or_default(),
+        "digest": image.digest.map(|digest| digest.to_string()).unwrap_or_default(),
     }))
 }

@@ -1,6 +1,6 @@
-//! Chart archives: limiting their size, verifying their digests and checking their content.
+//! Chart archives: verifying their digests and checking their content.
 
-use towline_model::{ChartRef, Digest, MAX_CHART_BYTES, carrier};
+use towline_model::{ChartRef, Digest, carrier};
 use towline_render::chart::{self, Chart};
 
 use super::error::Error;
@@ -49,15 +49,6 @@ pub async fn run_blocking<T: Send + 'static>(
         .await
         .map_err(Error::task_failed)?
         .map_err(|error| Error::InvalidChart(error.to_string()))
-}
-
-/// Adds a chunk to a download, unless that would make it larger than a chart may be.
-pub fn append_within_limit(download: &mut Vec<u8>, chunk: &[u8]) -> Result<(), Error> {
-    if download.len() + chunk.len() > MAX_CHART_BYTES {
-        return Err(Error::ArchiveTooLarge);
-    }
-    download.extend_from_slice(chunk);
-    Ok(())
 }
 
 /// Fails unless a download has the digest that its repository lists.

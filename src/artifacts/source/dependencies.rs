@@ -10,8 +10,8 @@ use towline_model::{
 use towline_render::chart::{self, Dependency};
 
 use super::archive::{PublishedArchive, run_blocking};
-use super::credentials::host_of;
 use super::{ChartFetch, Error, RepositorySecrets, SourceFetcher};
+use crate::registry::host_of;
 
 const MAX_DEPENDENCIES: usize = 64;
 /// How much of a dependency's name or version an error quotes.

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use towline_model::text::root_cause;
 use towline_model::{Digest, Invalid, MAX_CHART_BYTES, Repository, SecretRef};
 use towline_render::{version, yaml};
+
+use crate::http::HttpError;
+use crate::registry;
 
 /// How many published versions an error offers in place of one that does not exist.
 const VERSIONS_SUGGESTED: usize = 5;
@@ -52,10 +54,11 @@ pub enum Error {
     // Connecting and logging in.
     #[error(transparent)]
     InvalidUrl(url::ParseError),
-    #[error("cannot set up TLS: {0}")]
-    TlsSetup(String),
     #[error("cannot reach the repository: {cause}; {remedy}")]
-    Unreachable { cause: String, remedy: &'static str },
+    Unreachable {
+        cause: HttpError,
+        remedy: &'static str,
+    },
     #[error("the repository refused the credentials; apply a Secret with current ones")]
     CredentialsRefused,
     #[error(
@@ -81,14 +84,14 @@ pub enum Error {
 
     // OCI registries.
     /// The registry failed in a way that has no variant of its own.
-    #[error("{0}")]
-    Registry(String),
-    #[error("the registry lists more than {limit} pages of tags; name an exact version")]
-    TooManyTagPages { limit: usize },
+    #[error(transparent)]
+    Registry(registry::Error),
     #[error("that tag is not a Helm chart")]
     TagIsNotAChart,
-    #[error("the download failed: {0}")]
-    BlobInterrupted(String),
+    #[error("that tag has several charts, and not exactly one with this name and version")]
+    SeveralChartsUnderTag,
+    #[error("that tag is an index of more manifests than the limit of {limit}")]
+    TooManyManifests { limit: usize },
     #[error("cosign.pub is not a PEM public key")]
     InvalidSigningKey,
     #[error("it has no cosign signature, so it is not used")]
@@ -131,7 +134,7 @@ pub enum Error {
     #[error("its Secret has no PEM certificate under caFile")]
     RemoteSecretWithoutCa,
     #[error("{0}")]
-    RemoteRequestFailed(String),
+    RemoteRequestFailed(HttpError),
     #[error("the server answered {0}")]
     RemoteStatus(StatusCode),
     #[error("it is larger than the limit of {} MiB", limit_bytes >> 20)]
@@ -163,25 +166,37 @@ impl Error {
         Self::NoSuchVersion { newest }
     }
 
+    pub(super) fn task_failed(error: tokio::task::JoinError) -> Self {
+        Self::TaskFailed(error.to_string())
+    }
+}
+
+impl From<HttpError> for Error {
     /// Describes a request that got no response, with the remedy that its cause suggests.
-    pub(super) fn unreachable(error: &reqwest::Error) -> Self {
+    fn from(cause: HttpError) -> Self {
         // reqwest does not say what kind of TLS error it met, so rustls's wording picks the advice.
-        let cause = root_cause(error);
-        let remedy = if cause.contains("certificate") {
+        let text = cause.to_string();
+        let remedy = if text.contains("certificate expired") || text.contains("not valid") {
+            "it needs a current certificate for this name"
+        } else if text.contains("certificate") {
             "name its CA in registryCredentialsConfig.ca"
-        } else if cause.contains("InvalidContentType") {
+        } else if text.contains("InvalidContentType") {
             "it does not speak TLS, so use http://, or plainHTTP for a registry"
         } else {
             "the hub keeps trying"
         };
         Self::Unreachable { cause, remedy }
     }
+}
 
-    pub(super) fn tls_setup(error: impl std::error::Error + 'static) -> Self {
-        Self::TlsSetup(root_cause(&error))
-    }
-
-    pub(super) fn task_failed(error: tokio::task::JoinError) -> Self {
-        Self::TaskFailed(error.to_string())
+impl From<registry::Error> for Error {
+    fn from(error: registry::Error) -> Self {
+        match error {
+            registry::Error::Http(HttpError::TooLarge { .. }) => Self::Registry(error),
+            registry::Error::Http(cause) => cause.into(),
+            registry::Error::LoginRequired => Self::CredentialsRequired,
+            registry::Error::LoginRefused => Self::CredentialsRefused,
+            other => Self::Registry(other),
+        }
     }
 }

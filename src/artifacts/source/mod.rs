@@ -5,7 +5,6 @@
 //! any missing `dependencies`, and checks that the `archive` is a chart.
 
 mod archive;
-mod client;
 mod credentials;
 mod dependencies;
 mod error;
@@ -19,14 +18,12 @@ use std::time::Duration;
 
 use towline_render::version;
 
+use crate::registry::Scheme;
 use archive::PublishedArchive;
 pub use archive::{ChartArchive, carrier_chart, check_chart};
-pub use client::USER_AGENT;
 pub use credentials::RepositorySecrets;
 pub use error::Error;
 pub use mirror::{ChartMirror, InvalidMirror};
-use registry::Transport;
-pub use registry::{describe_registry_error, is_denied, is_not_found};
 use repository::IndexCache;
 pub use request::ChartFetch;
 
@@ -111,12 +108,12 @@ impl SourceFetcher {
         let (scheme, address) = location.split_once("://").unwrap_or_default();
 
         // A registry's mirror may be given as http:// or https://, which says how to reach it.
-        let transport = match scheme {
-            "oci" => Transport::from_profile(&request.access),
-            "http" if request.repository.is_oci() => Transport::Http,
-            _ if request.repository.is_oci() => Transport::Https,
+        let scheme = match scheme {
+            "oci" => registry::scheme_of(&request.access),
+            "http" if request.repository.is_oci() => Scheme::Http,
+            _ if request.repository.is_oci() => Scheme::Https,
             _ => return repository::download(&location, &self.mirrors, &self.indexes, fetch).await,
         };
-        registry::download(&format!("{address}/{}", request.name), transport, fetch).await
+        registry::download(&format!("{address}/{}", request.name), scheme, fetch).await
     }
 }

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use reqwest::{Certificate, RequestBuilder};
-use towline_model::text::root_cause;
 use towline_model::{RemoteUrl, Secret};
 use towline_render::yaml;
+use url::Url;
 
-use super::client::http_client;
-use super::credentials::require_if_named;
+use super::credentials::{parse_certificates, require_if_named};
 use super::{Error, SourceFetcher, mirror};
+use crate::http::{
+    HttpClient, HttpError, Request, Trust, basic_authorization, bearer_authorization,
+};
 
 const MAX_FILE_BYTES: usize = 4 << 20;
-/// The time limit for the whole request, including its body.
+/// The time limit for the whole request, including its retries and its body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl SourceFetcher {
@@ -24,21 +25,11 @@ impl SourceFetcher {
         secret: Option<Secret>,
     ) -> Result<String, Error> {
         let secret = require_if_named(remote.secret_ref.as_ref(), secret.as_ref())?;
+        let client = HttpClient::new(trust(remote, secret)?).map_err(request_failed)?;
         let request = self.remote_request(remote, secret)?;
-        let mut response = request.send().await.map_err(request_failed)?;
-        if !response.status().is_success() {
-            return Err(Error::RemoteStatus(response.status()));
-        }
-
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(request_failed)? {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > MAX_FILE_BYTES {
-                return Err(Error::TooLarge {
-                    limit_bytes: MAX_FILE_BYTES,
-                });
-            }
-        }
+        let bytes = tokio::time::timeout(REQUEST_TIMEOUT, download(&client, &request))
+            .await
+            .map_err(|_| request_failed(HttpError::TimedOut(REQUEST_TIMEOUT)))??;
         yaml::decode(&bytes).map_err(Error::RemoteNotText)
     }
 
@@ -46,21 +37,40 @@ impl SourceFetcher {
         &self,
         remote: &RemoteUrl,
         secret: Option<&Secret>,
-    ) -> Result<RequestBuilder, Error> {
-        let ca_file = trimmed_value(secret, "caFile").unwrap_or_default();
-        let roots = Certificate::from_pem_bundle(ca_file.as_bytes())
-            .map_err(|_| Error::RemoteSecretWithoutCa)?;
-        let client = http_client(roots, remote.insecure_skip_tls_verify)?;
-
+    ) -> Result<Request, Error> {
         let url = mirror::apply(&self.mirrors, &remote.url);
-        let mut request = client.get(url).timeout(REQUEST_TIMEOUT);
-        if let Some(token) = trimmed_value(secret, "token") {
-            request = request.bearer_auth(token);
+        let mut request = Request::get(Url::parse(&url).map_err(Error::InvalidUrl)?);
+        let authorization = if let Some(token) = trimmed_value(secret, "token") {
+            bearer_authorization(&token)
         } else if let Some(username) = trimmed_value(secret, "username") {
-            request = request.basic_auth(username, trimmed_value(secret, "password"));
-        }
+            let password = trimmed_value(secret, "password").unwrap_or_default();
+            basic_authorization(&username, &password)
+        } else {
+            return Ok(request);
+        };
+        request.authorization = Some(authorization.map_err(request_failed)?);
         Ok(request)
     }
+}
+
+fn trust(remote: &RemoteUrl, secret: Option<&Secret>) -> Result<Trust, Error> {
+    let certificates = match trimmed_value(secret, "caFile").filter(|pem| !pem.is_empty()) {
+        Some(pem) => parse_certificates(pem.as_bytes()).ok_or(Error::RemoteSecretWithoutCa)?,
+        None => Vec::new(),
+    };
+    Ok(Trust {
+        certificates,
+        accepts_any_certificate: remote.insecure_skip_tls_verify,
+    })
+}
+
+async fn download(client: &HttpClient, request: &Request) -> Result<Vec<u8>, Error> {
+    let mut response = client.send(request).await.map_err(request_failed)?;
+    if !response.status.is_success() {
+        return Err(Error::RemoteStatus(response.status));
+    }
+    let body = response.read_to_end(MAX_FILE_BYTES).await;
+    body.map_err(request_failed)
 }
 
 fn trimmed_value(secret: Option<&Secret>, key: &str) -> Option<String> {
@@ -68,7 +78,9 @@ fn trimmed_value(secret: Option<&Secret>, key: &str) -> Option<String> {
     Some(String::from_utf8_lossy(bytes).trim().to_owned())
 }
 
-/// Describes a failed request without its URL, which may hold a credential.
-fn request_failed(error: reqwest::Error) -> Error {
-    Error::RemoteRequestFailed(root_cause(&error.without_url()))
+fn request_failed(error: HttpError) -> Error {
+    match error {
+        HttpError::TooLarge { limit_bytes } => Error::TooLarge { limit_bytes },
+        other => Error::RemoteRequestFailed(other),
+    }
 }

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use towline_model::ChartRequest;
 
-use super::credentials::{Login, RepositorySecrets, host_of};
+use super::credentials::RepositorySecrets;
 use super::error::Error;
+use crate::http::{HttpClient, Trust};
+use crate::registry::Credentials;
 
 /// A request for one chart, with what the hub knows that bears on it.
 pub struct ChartFetch<'a> {
@@ -23,10 +25,22 @@ pub struct ChartFetch<'a> {
 }
 
 impl ChartFetch<'_> {
-    /// Returns the login to use at `location`, which is the request's repository or its mirror.
-    pub(super) fn login_for(&self, location: &str) -> Result<Option<Login>, Error> {
-        let original_host = host_of(self.request.repository.as_str());
+    /// Returns the credentials to use at `location`, which is in the request's repository or in its
+    /// mirror.
+    pub(super) fn credentials_for(&self, location: &str) -> Result<Option<Credentials>, Error> {
+        let request = self.request;
+        let original = format!("{}/{}", request.repository, request.name);
         self.secrets
-            .login(&self.request.access, host_of(location), original_host)
+            .credentials_for(&request.access, location, &original)
+    }
+
+    /// Makes a client that trusts what the request says.
+    pub(super) fn http_client(&self) -> Result<HttpClient, Error> {
+        let access = &self.request.access;
+        let trust = Trust {
+            certificates: self.secrets.ca_certificates(access)?,
+            accepts_any_certificate: access.insecure_skip_tls_verify,
+        };
+        Ok(HttpClient::new(trust)?)
     }
 }

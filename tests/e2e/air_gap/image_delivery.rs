@@ -98,10 +98,26 @@ fn images_that_were_delivered_beforehand_count_for_that_bundle_alone() {
     gap.at_site(&push_to_registry).ok();
     gap.at_site("bundle import ./bundle").ok();
 
-    // The third bundle leaves out the shared layer, which the registry now has.
+    // The third bundle leaves out the shared layer, which the registry now has. The registry will
+    // not link it into another repository, so it is copied there.
     gap.return_receipt();
     create_bundle_with_images(&gap, &source, 3, &["one", "two", "three"]);
-    gap.at_site(&push_to_registry).ok();
+    let address = site_registry.address;
+    let front = Front::start(move |call| match &*call.parameter("mount") {
+        "" => call.forward(address),
+        _ => Reply::error(403, "DENIED"),
+    });
+    gap.at_site(&format!(
+        "{deliver_images} --registry http://{}",
+        front.address
+    ))
+    .ok();
+    assert!(
+        front
+            .calls("PUT", "/three/blobs/")
+            .iter()
+            .any(|call| call.body == b"base")
+    );
     gap.at_site("bundle import ./bundle").ok();
     assert!(site_registry.fetch("three/manifests/1").is_some());
 }

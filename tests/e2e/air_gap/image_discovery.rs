@@ -31,7 +31,8 @@ async fn answer(State(state): State<Arc<Mutex<MockRegistryState>>>, request: Req
     state.requests.push(request.uri().to_string());
 
     let Some(token_url) = &state.token_url else {
-        return state.status.into_response();
+        // With this header, the retries after a fault take no time.
+        return (state.status, [("retry-after", "0")]).into_response();
     };
     if request.uri().path() == "/token" {
         return r#"{"token": "anonymous"}"#.into_response();

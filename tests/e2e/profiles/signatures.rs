@@ -135,3 +135,40 @@ fn only_a_chart_that_the_key_has_signed_is_assigned() {
         }
     }
 }
+
+#[test]
+fn a_chart_under_an_index_is_accepted_if_either_of_them_is_signed() {
+    let hub = Hub::start(&[]);
+    let registry = Registry::start_plain(unique_address());
+    let temporary = tempfile::tempdir().unwrap();
+    let folder = temporary.path();
+    run_tool(folder, "cosign", "generate-key-pair");
+    let public_key = std::fs::read_to_string(folder.join("cosign.pub")).unwrap();
+    hub.apply(&secret("key", &json!({"cosign.pub": public_key})));
+    hub.run("cluster create edge --offline --label env=fv").ok();
+
+    for (version, signed) in [("1.0.0", "index"), ("2.0.0", "chart"), ("3.0.0", "nothing")] {
+        let chart = registry.push_chart(None, "app", version);
+        let index = registry.push_index_of("charts/app", Some(version), &[&chart]);
+        if let Some(digest) = json!({"index": index, "chart": chart})[signed]["digest"].as_str() {
+            let reference = format!("{}/charts/app@{digest}", registry.address);
+            let line = format!("sign {SIGN_FLAGS} --key cosign.key {reference}");
+            run_tool(folder, "cosign", &line);
+        }
+
+        let verification = json!({
+            "registryCredentialsConfig": {"plainHTTP": true},
+            "signatureVerification": {"provider": "PublicKey", "secretRef": {"name": "key"}},
+        });
+        let profile = profile_for_chart(signed, &registry.url(), "app", version);
+        hub.apply(&with_chart_fields(profile, verification));
+    }
+
+    for name in ["index", "chart"] {
+        eventually(
+            || hub.get(&format!("release {name}")),
+            |release| release["spec"]["digest"] != "",
+        );
+    }
+    hub.await_failure("nothing", "it has no cosign signature");
+}

@@ -1,5 +1,5 @@
-//! Pushes container images to a real registry and reads them back. It makes the HTTP calls itself,
-//! so that towline's own registry client is not checked against itself.
+//! Pushes container images and indexes to a real registry and reads them back. It makes the HTTP
+//! calls itself, so that towline's own registry client is not checked against itself.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use towline_model::Digest;
 
-use super::{Registry, block_on};
+use super::{Registry, block_on, chart};
 
 const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -92,8 +92,28 @@ impl Registry {
         self.push_index(repository, tag, &layers, &config["config"])
     }
 
+    /// Uploads an index of these entries, and returns its own entry for another.
+    pub fn push_index_of(&self, repository: &str, tag: Option<&str>, entries: &[&Value]) -> Value {
+        let index = json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": entries});
+        self.push_manifest(repository, tag, &index)
+    }
+
+    /// Puts an empty chart of any name in `charts/app`, and returns its entry for an index.
+    pub fn push_chart(&self, tag: Option<&str>, name: &str, version: &str) -> Value {
+        let push_blob = |media_type, bytes: &[u8]| self.push_blob("charts/app", media_type, bytes);
+        let config = json!({"name": name, "version": version}).to_string();
+        let archive = chart(name, version, &[]);
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "config": push_blob("application/vnd.cncf.helm.config.v1+json", config.as_bytes()),
+            "layers": [push_blob("application/vnd.cncf.helm.chart.content.v1.tar+gzip", &archive)],
+        });
+        self.push_manifest("charts/app", tag, &manifest)
+    }
+
     /// Uploads the config and manifest of one platform, and returns its entry for an index.
-    fn push_platform(
+    pub fn push_platform(
         &self,
         repository: &str,
         architecture: &str,

@@ -94,7 +94,7 @@ fn without_label(text: &str) -> &str {
     let has_path_and_tag = rest
         .split_once('/')
         .is_some_and(|(_, path)| path.contains(':'));
-    if !label.contains('/') && starts_with_letter && has_path_and_tag {
+    if !label.contains(['/', '[']) && starts_with_letter && has_path_and_tag {
         rest
     } else {
         text

@@ -2,7 +2,7 @@
 //! splits each line into words, and pairs a word with the one before it if that looks like its key.
 
 use super::key::{KeyHint, KeyMeaning, PartKind};
-use super::spelling::{is_word, is_word_character};
+use super::spelling::{is_word, is_word_character, without_ipv6_host};
 use super::tree::Tree;
 
 /// Returns a map of sections, each of which maps keys to single words. A section without a title,
@@ -144,10 +144,24 @@ fn key_of<'a>(
 
 /// Returns each word of a line, without the punctuation around it, after its offset in the line.
 fn words_with_offsets(line: &str) -> impl Iterator<Item = (usize, &str)> {
-    line.split(|character| !is_word_character(character))
+    split_into_words(line)
         .map(trim_punctuation)
         .filter(|word| is_word(word))
         .map(move |word| (word.as_ptr().addr() - line.as_ptr().addr(), word))
+}
+
+/// Cuts a line at each character that no word has, except for the brackets of an IPv6 host.
+fn split_into_words(line: &str) -> impl Iterator<Item = &str> {
+    let mut rest = line;
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let after_word = without_ipv6_host(rest).trim_start_matches(is_word_character);
+        let word = &rest[..rest.len() - after_word.len()];
+        rest = &after_word[after_word.ceil_char_boundary(1)..];
+        Some(word)
+    })
 }
 
 fn trim_punctuation(word: &str) -> &str {

@@ -88,7 +88,21 @@ pub fn is_word_character(character: char) -> bool {
 
 /// Returns whether a text is a single word that is short enough to be an image's name.
 pub fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.len() <= MAX_WORD_BYTES && text.chars().all(is_word_character)
+    let rest = without_ipv6_host(text);
+    !text.is_empty() && text.len() <= MAX_WORD_BYTES && rest.chars().all(is_word_character)
+}
+
+/// Removes the address from the start of a name such as `[fd00::1]:5000/app:1`.
+pub fn without_ipv6_host(text: &str) -> &str {
+    static IPV6_HOST: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\[[0-9a-fA-F]*:[0-9a-fA-F:]+\](:[0-9]+)?/").unwrap());
+
+    if !text.starts_with('[') {
+        return text;
+    }
+    IPV6_HOST
+        .find(text)
+        .map_or(text, |host| &text[host.end()..])
 }
 
 /// Returns whether the first segment of a name is a registry, and not an account on Docker Hub.
@@ -218,7 +232,8 @@ impl<'a> Spelling<'a> {
         };
         let last_label = host.rsplit('.').next().unwrap_or_default();
         let is_dns_name = last_label.starts_with(|c: char| c.is_ascii_alphabetic());
-        !is_dns_name && host.parse::<Ipv4Addr>().is_err()
+        let is_address = host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok();
+        !is_dns_name && !is_address
     }
 
     fn host_without_port(&self) -> Option<&'a str> {

@@ -60,6 +60,15 @@ fn assert_images(make_object: fn(&str) -> Value, cases: &[(&str, &str, &str)]) {
 }
 
 #[test]
+fn a_registry_may_be_an_ipv6_address() {
+    let container = json!({"image": "[fd00:ab::1]:5000/a:1", "args": ["--image=[fd00::2]/b:2"]});
+    let pod = json!({"kind": "Pod", "spec": {"containers": [container]}});
+    let resource = custom_resource("helperImage: '[fd00::3]/c:3'\nlisten: '[::1]:80'");
+    assert_eq!(images_in(pod), "[fd00::2]/b:2 [fd00:ab::1]:5000/a:1");
+    assert_eq!(images_in(resource), "[fd00::3]/c:3");
+}
+
+#[test]
 fn containers_volumes_and_a_resources_own_image_are_not_guesses() {
     let with_digest = format!("registry.invalid:5000/a/b:1@sha256:{}", "0".repeat(64));
     let pod_spec = json!({

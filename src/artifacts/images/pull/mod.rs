@@ -1,31 +1,36 @@
-//! Pulls images, with every platform that they have.
+//! Pulls images, with every platform that their registry has.
 //!
 //! An [`ImageResolver`] first reads the manifests, which give the digest and the size of each blob.
 //! The resulting [`ResolvedImages`] downloads the blobs later, while the bundle is written.
 //! Manifests keep their exact bytes, so that a pinned digest still resolves at the site.
 
-mod download;
-mod manifest;
+mod blob;
+mod tree;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::str::FromStr;
 
 use bytes::Bytes;
-use oci_client::client::ClientProtocol;
-use oci_client::{Reference, RegistryOperation};
 use towline_link::bundle::{BundlePart, BundleWriter, blob_path};
-use towline_model::{Digest, Image, ImageManifest, SiteArtifacts};
+use towline_model::{Digest, Image, SiteArtifacts};
 
-use self::download::RemoteBlob;
-use self::manifest::{fetch_manifest, unusable};
+use self::blob::RemoteBlob;
+use self::tree::{ImageTree, require_sha256};
+pub(super) use self::tree::{Omissions, list_platforms};
 use super::error::ImageError;
 use super::find::Certainty;
 use super::name::{InvalidImageName, parse_reference};
 use super::registry::{Registries, RegistryError, RegistryFailure};
 use crate::Progress;
+use crate::registry::{Access, Manifest, Reference, Scheme};
 
-const MAX_MANIFESTS_PER_IMAGE: usize = 500;
+/// The media types that the configuration of a container image can have.
+const IMAGE_CONFIG_TYPES: [&str; 3] = [
+    "application/vnd.oci.image.config.v1+json",
+    "application/vnd.docker.container.image.v1+json",
+    "application/octet-stream",
+];
 
 /// Says that the images under one prefix are pulled from another. It is written as `FROM=TO`.
 #[derive(Debug, Clone)]
@@ -77,7 +82,7 @@ pub struct ResolvedImages {
 
 enum ImageContent {
     Manifest(Bytes),
-    Blob(RemoteBlob),
+    Blob(Box<RemoteBlob>),
 }
 
 impl ImageResolver {
@@ -105,85 +110,50 @@ impl ImageResolver {
 
     /// Returns whether the registry of `source` has issued a token or served an image.
     pub(super) fn was_granted_access(&self, source: &Reference) -> bool {
-        self.registries.was_granted_access(source)
+        self.registries.was_granted_access(&source.registry)
     }
 
     /// Reads all manifests of the image `name` from `source`. If that fails, nothing of the image
-    /// is kept.
+    /// is kept. Otherwise it returns what cannot be carried.
     pub(super) async fn resolve(
         &mut self,
         name: &str,
         source: &Reference,
         certainty: Certainty,
-    ) -> Result<(), RegistryError> {
-        let registry = self
+    ) -> Result<Omissions, RegistryError> {
+        let host = &source.registry;
+        let client = self
             .registries
-            .open(source, RegistryOperation::Pull, ClientProtocol::Https)
+            .open(Scheme::Https, host, &source.repository, Access::Pull)
             .await?;
+        let top_manifest = client.manifest(&source.digest_or_tag()).await?;
+        self.registries.note_image_served(host);
 
-        let mut queue = VecDeque::from([source.clone()]);
-        let mut manifests = Vec::new();
-        let mut blobs = BTreeSet::new();
-        let mut contents = Vec::new();
-        while let Some(reference) = queue.pop_front() {
-            if manifests.len() + queue.len() >= MAX_MANIFESTS_PER_IMAGE {
-                let message = format!("it has more than {MAX_MANIFESTS_PER_IMAGE} manifests");
-                return Err(unusable(message));
-            }
-
-            let is_top = manifests.is_empty();
-            let (bytes, manifest) = match fetch_manifest(&registry, &reference).await {
-                Ok(fetched) => fetched,
-                Err(error) if is_top => return Err(error),
-                // The index exists, so this is an image. A missing child manifest must not count as
-                // `NotFound`, which would dismiss the name as a wrong guess.
-                Err(error) => {
-                    let message = format!("cannot get one of its manifests: {error}");
-                    return Err(unusable(message));
-                }
-            };
-            self.registries.note_access_granted(source);
-
-            let is_guess = certainty != Certainty::Declared;
-            if is_top && is_guess && manifest.is_other_artifact() {
-                let message = "it is another kind of artifact";
-                return Err(RegistryError::new(RegistryFailure::NotFound, message));
-            }
-            let media_type = manifest.media_type()?;
-
-            for child in manifest.children() {
-                queue.push_back(source.clone_with_digest(child.digest.to_string()));
-            }
-            for blob in manifest.blobs() {
-                let remote = RemoteBlob {
-                    size: blob.size,
-                    registry: registry.clone(),
-                    image: source.clone(),
-                };
-                blobs.insert(blob.digest);
-                contents.push((blob.digest, ImageContent::Blob(remote)));
-            }
-
-            // Manifests are pushed in reverse order. One that two indexes share is listed for each
-            // of them, so that it is pushed before both.
-            let digest = Digest::of(&bytes);
-            manifests.push(ImageManifest {
-                media_type,
-                digest,
-                size: bytes.len() as u64,
-            });
-            contents.push((digest, ImageContent::Manifest(bytes)));
+        if certainty != Certainty::Declared && is_other_artifact(&top_manifest) {
+            let message = "it is another kind of artifact";
+            return Err(RegistryError::new(RegistryFailure::NotFound, message));
         }
-
-        for (digest, content) in contents {
-            self.resolved.contents.entry(digest).or_insert(content);
+        if let Some(pinned) = &source.digest {
+            require_sha256(pinned)?;
         }
-        self.resolved.images.push(Image {
+        let tree = ImageTree::read(&client, &source.to_string(), top_manifest).await?;
+
+        let mut image = Image {
             name: name.to_owned(),
-            manifests,
-            blobs: blobs.into_iter().collect(),
-        });
-        Ok(())
+            manifests: Vec::new(),
+            blobs: tree.blobs.keys().copied().collect(),
+        };
+        let contents = &mut self.resolved.contents;
+        for (listing, bytes) in tree.manifests {
+            contents.insert(listing.digest, ImageContent::Manifest(bytes));
+            image.manifests.push(listing);
+        }
+        for (digest, blob) in tree.blobs {
+            let content = ImageContent::Blob(Box::new(blob));
+            contents.entry(digest).or_insert(content);
+        }
+        self.resolved.images.push(image);
+        Ok(tree.omissions)
     }
 
     pub(super) fn finish(mut self) -> ResolvedImages {
@@ -191,6 +161,16 @@ impl ImageResolver {
         images.sort_by(|left, right| left.name.cmp(&right.name));
         self.resolved
     }
+}
+
+/// Returns whether this is a chart, a signature, a policy or the like. Registries hold those too,
+/// and no runtime can unpack them.
+fn is_other_artifact(manifest: &Manifest) -> bool {
+    let Some(config) = &manifest.config else {
+        return false;
+    };
+    let media_type = config.media_type.as_str();
+    !media_type.is_empty() && !IMAGE_CONFIG_TYPES.contains(&media_type)
 }
 
 impl ResolvedImages {

@@ -4,22 +4,24 @@
 //! [`PushPlan::prepare`] only reads, and fails if any blob is neither in the bundle nor in the
 //! registry. [`PushPlan::run`] then makes the changes.
 
+mod manifests;
 mod target;
 mod upload;
 
 use std::collections::{BTreeMap, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use oci_client::{Reference, RegistryOperation};
 use towline_link::bundle::{self, Bundle, blob_path};
-use towline_model::{Digest, Image, ImageManifest};
+use towline_model::{Digest, Image};
 
+use self::manifests::ManifestPush;
 pub use self::target::{InvalidRegistryUrl, TargetRegistry};
 use self::upload::{BlobSource, BlobUpload};
 use super::error::ImageError;
 use super::layout::{TaggedImage, assign_tags};
-use super::registry::{Registries, Registry, RegistryError};
+use super::registry::{Registries, RegistryError};
 use crate::Progress;
+use crate::registry::{Access, RegistryClient};
 
 /// A registry hashes each upload on one core and then waits for its disk, so several at once are
 /// faster than one.
@@ -28,15 +30,17 @@ const PARALLEL_UPLOADS: usize = 4;
 /// A push for which every blob is known to be available.
 pub struct PushPlan<'a> {
     bundle: &'a Bundle,
-    registry: Registry,
-    images: Vec<ImagePush<'a>>,
+    /// Each image, with the client for its repository.
+    images: Vec<(ImagePush<'a>, RegistryClient)>,
     uploads: Vec<BlobUpload>,
 }
 
 /// An image, and the name that it gets in the site's registry.
 struct ImagePush<'a> {
     image: &'a Image,
-    repository: Reference,
+    repository: String,
+    /// Whether the image is named by its digest, which must therefore not change.
+    is_pinned: bool,
     /// This is `None` for an image that is found by its digest alone.
     tag: Option<String>,
 }
@@ -50,22 +54,23 @@ impl<'a> PushPlan<'a> {
         target: &TargetRegistry,
         registries: &mut Registries,
     ) -> Result<Option<Self>, ImageError> {
-        let images = name_images(&bundle.signed.manifest.contents.images, target)?;
-        let Some(first) = images.first() else {
+        let mut images = Vec::new();
+        for push in name_images(&bundle.signed.manifest.contents.images, target)? {
+            let client = target
+                .open(&push.repository, Access::Push, registries)
+                .await?;
+            images.push((push, client));
+        }
+        if images.is_empty() {
             return Ok(None);
-        };
-        let protocol = target.protocol.clone();
-        let registry = registries
-            .open(&first.repository, RegistryOperation::Push, protocol)
-            .await?;
+        }
 
         let mut plan = Self {
             bundle,
-            registry,
             images,
             uploads: Vec::new(),
         };
-        plan.uploads = plan.list_uploads(delivered, target).await?;
+        plan.uploads = plan.list_uploads(delivered, target, registries).await?;
         Ok(Some(plan))
     }
 
@@ -74,20 +79,22 @@ impl<'a> PushPlan<'a> {
         &self,
         delivered: &[Image],
         target: &TargetRegistry,
+        registries: &mut Registries,
     ) -> Result<Vec<BlobUpload>, ImageError> {
         let mut uploads = BTreeMap::new();
-        for push in &self.images {
+        for (push, client) in &self.images {
             for &digest in &push.image.blobs {
-                let key = (push.repository.repository(), digest);
-                if uploads.contains_key(&key) || self.has_blob(&push.repository, digest).await? {
+                let key = (&push.repository, digest);
+                if uploads.contains_key(&key) || has_blob(client, digest).await? {
                     continue;
                 }
-                let Some(source) = self.locate_blob(digest, delivered, target).await? else {
+                let located = self.locate_blob(digest, delivered, target, registries);
+                let Some(source) = located.await? else {
                     let layer = format!("the layer {digest} of {}", push.image.name);
                     return Err(bundle::BundleError::MissingAtSite(layer).into());
                 };
                 let upload = BlobUpload {
-                    repository: push.repository.clone(),
+                    target: client.clone(),
                     digest,
                     source,
                 };
@@ -103,6 +110,7 @@ impl<'a> PushPlan<'a> {
         digest: Digest,
         delivered: &[Image],
         target: &TargetRegistry,
+        registries: &mut Registries,
     ) -> Result<Option<BlobSource>, ImageError> {
         if let Some((offset, size)) = self.bundle.locate(&blob_path(digest)) {
             return Ok(Some(BlobSource::Bundle { offset, size }));
@@ -116,17 +124,12 @@ impl<'a> PushPlan<'a> {
                 continue;
             }
             let repository = target.repository_of(image)?;
-            if self.has_blob(&repository, digest).await? {
-                return Ok(Some(BlobSource::OtherRepository(repository)));
+            let client = target.open(&repository, Access::Push, registries).await?;
+            if has_blob(&client, digest).await? {
+                return Ok(Some(BlobSource::OtherRepository(client)));
             }
         }
         Ok(None)
-    }
-
-    async fn has_blob(&self, repository: &Reference, blob: Digest) -> Result<bool, RegistryError> {
-        let digest = blob.to_string();
-        let request = self.registry.client.blob_exists(repository, &digest);
-        self.registry.call(request).await
     }
 
     /// Returns how many bytes will be uploaded from the bundle.
@@ -142,61 +145,22 @@ impl<'a> PushPlan<'a> {
     /// an incomplete image.
     pub async fn run(&self, progress: &dyn Progress) -> Result<(), ImageError> {
         stream::iter(&self.uploads)
-            .map(|upload| upload.run(&self.registry, self.bundle, progress))
+            .map(|upload| upload.run(self.bundle, progress))
             .buffer_unordered(PARALLEL_UPLOADS)
             .try_collect::<()>()
             .await?;
 
-        for push in &self.images {
-            self.push_manifests(push).await?;
-        }
-        Ok(())
-    }
-
-    async fn push_manifests(&self, push: &ImagePush<'_>) -> Result<(), ImageError> {
-        let repository = &push.repository;
-        // An index is listed before its manifests, but a registry accepts an index only once it has
-        // them. They are therefore pushed in reverse order.
-        for manifest in push.image.manifests.iter().rev() {
-            let by_digest = repository.clone_with_digest(manifest.digest.to_string());
-            self.push_manifest(push.image, manifest, &by_digest).await?;
-        }
-
-        if let Some(tag) = &push.tag
-            && let Some(top_manifest) = push.image.manifests.first()
-        {
-            let by_tag = Reference::with_tag(
-                repository.registry().to_owned(),
-                repository.repository().to_owned(),
-                tag.clone(),
-            );
-            self.push_manifest(push.image, top_manifest, &by_tag)
+        for (push, client) in &self.images {
+            ManifestPush::new(push, client)
+                .run(self.bundle, progress)
                 .await?;
         }
         Ok(())
     }
+}
 
-    async fn push_manifest(
-        &self,
-        image: &Image,
-        manifest: &ImageManifest,
-        reference: &Reference,
-    ) -> Result<(), ImageError> {
-        let Some(bytes) = self.bundle.read(&blob_path(manifest.digest))? else {
-            return Err(ImageError::ManifestNotInBundle);
-        };
-        let media_type = manifest.media_type.parse()?;
-
-        let client = &self.registry.client;
-        let request = client.push_manifest_raw(reference, bytes, media_type);
-        match self.registry.call(request).await {
-            Ok(_) => Ok(()),
-            Err(source) => Err(ImageError::PushManifest {
-                image: image.name.clone(),
-                source,
-            }),
-        }
-    }
+async fn has_blob(client: &RegistryClient, blob: Digest) -> Result<bool, RegistryError> {
+    Ok(client.has_blob(&blob.into()).await?)
 }
 
 /// Gives each image its repository and tag in the site's registry.
@@ -211,11 +175,11 @@ fn name_images<'a>(
     let mut tag_owners = HashMap::new();
     for TaggedImage { image, mut tag, .. } in assign_tags(images)? {
         let repository = target.repository_of(image)?;
+        let is_pinned = image.name.contains('@');
         if let Some(wanted_tag) = &tag {
-            let name = format!("{}:{wanted_tag}", repository.repository());
+            let name = format!("{repository}:{wanted_tag}");
             let owner = *tag_owners.entry(name).or_insert(image);
             if owner.manifests != image.manifests {
-                let is_pinned = image.name.contains('@');
                 if !is_pinned {
                     return Err(ImageError::TagConflict {
                         first: owner.name.clone(),
@@ -228,6 +192,7 @@ fn name_images<'a>(
         pushes.push(ImagePush {
             image,
             repository,
+            is_pinned,
             tag,
         });
     }

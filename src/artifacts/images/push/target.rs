@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use oci_client::Reference;
-use oci_client::client::ClientProtocol;
 use towline_model::Image;
 
 use crate::images::name::{InvalidImageName, parse_reference};
+use crate::images::registry::{Registries, RegistryError};
+use crate::registry::{Access, RegistryClient, Scheme};
 
 /// The registry to push to. It is written as `[http[s]://]HOST[:PORT][/PREFIX]`.
 #[derive(Debug, Clone)]
@@ -14,7 +14,7 @@ pub struct TargetRegistry {
     host: String,
     /// What goes before each repository's path. It is empty, or ends with a slash.
     prefix: String,
-    pub(super) protocol: ClientProtocol,
+    scheme: Scheme,
 }
 
 /// The text is not a valid [`TargetRegistry`]. No message quotes it, since it may hold a password.
@@ -34,9 +34,9 @@ impl FromStr for TargetRegistry {
         if address.contains('@') {
             return Err(InvalidRegistryUrl::HasCredentials);
         }
-        let protocol = match scheme {
-            "http" => ClientProtocol::Http,
-            "https" | "oci" => ClientProtocol::Https,
+        let scheme = match scheme {
+            "http" => Scheme::Http,
+            "https" | "oci" => Scheme::Https,
             _ => return Err(InvalidRegistryUrl::Malformed),
         };
 
@@ -54,21 +54,28 @@ impl FromStr for TargetRegistry {
         Ok(Self {
             host: host.to_owned(),
             prefix,
-            protocol,
+            scheme,
         })
     }
 }
 
 impl TargetRegistry {
     /// Returns the repository that `image` goes to. It leaves out the original registry, because
-    /// containerd asks a mirror for the path alone. The tag is only a placeholder.
-    pub(super) fn repository_of(&self, image: &Image) -> Result<Reference, InvalidImageName> {
+    /// containerd asks a mirror for the path alone.
+    pub(super) fn repository_of(&self, image: &Image) -> Result<String, InvalidImageName> {
         let original = parse_reference(&image.name)?;
-        let path = format!("{}{}", self.prefix, original.repository());
-        Ok(Reference::with_tag(
-            self.host.clone(),
-            path,
-            "latest".to_owned(),
-        ))
+        Ok(format!("{}{}", self.prefix, original.repository))
+    }
+
+    /// Returns the client for one of the registry's repositories.
+    pub(super) async fn open(
+        &self,
+        repository: &str,
+        access: Access,
+        registries: &mut Registries,
+    ) -> Result<RegistryClient, RegistryError> {
+        registries
+            .open(self.scheme, &self.host, repository, access)
+            .await
     }
 }

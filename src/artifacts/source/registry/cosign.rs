@@ -8,6 +8,7 @@ use towline_model::Digest;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
+use crate::registry::Descriptor;
 use crate::source::error::Error;
 
 const SIMPLE_SIGNING_MEDIA_TYPE: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
@@ -28,8 +29,8 @@ const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
 ];
 
 /// Returns whether a layer's descriptor is that of a signature, in either format.
-pub fn is_signature_layer(layer: &Value) -> bool {
-    let media_type = layer["mediaType"].as_str().unwrap_or_default();
+pub fn is_signature_layer(layer: &Descriptor) -> bool {
+    let media_type = layer.media_type.as_str();
     media_type == SIMPLE_SIGNING_MEDIA_TYPE || media_type.starts_with(BUNDLE_MEDIA_TYPE_PREFIX)
 }
 
@@ -46,8 +47,8 @@ impl PublicKey {
 
     /// Returns whether a layer is this key's signature on the manifest that has the digest
     /// `signed`. `layer` is the layer's descriptor, and `blob` is its content.
-    pub fn has_signed_manifest(&self, signed: Digest, layer: &Value, blob: &[u8]) -> bool {
-        if layer["mediaType"] == SIMPLE_SIGNING_MEDIA_TYPE {
+    pub fn has_signed_manifest(&self, signed: Digest, layer: &Descriptor, blob: &[u8]) -> bool {
+        if layer.media_type == SIMPLE_SIGNING_MEDIA_TYPE {
             self.verifies_simple_signing(signed, layer, blob)
         } else {
             self.verifies_bundle(signed, blob)
@@ -55,11 +56,11 @@ impl PublicKey {
     }
 
     /// In this format the blob names the manifest, and an annotation holds the blob's signature.
-    fn verifies_simple_signing(&self, signed: Digest, layer: &Value, blob: &[u8]) -> bool {
+    fn verifies_simple_signing(&self, signed: Digest, layer: &Descriptor, blob: &[u8]) -> bool {
         let payload: Value = serde_json::from_slice(blob).unwrap_or_default();
         let named_digest = &payload["critical"]["image"]["docker-manifest-digest"];
-        *named_digest == signed.to_string()
-            && self.verifies(blob, &layer["annotations"][SIMPLE_SIGNING_ANNOTATION])
+        let signature = layer.annotation(SIMPLE_SIGNING_ANNOTATION);
+        *named_digest == signed.to_string() && self.verifies(blob, &signature.into())
     }
 
     /// In this format the blob holds a DSSE envelope, whose in-toto statement names the manifest.

@@ -2,37 +2,36 @@
 
 use towline_model::Digest;
 
-use super::client::RegistryClient;
 use super::cosign::{PublicKey, is_signature_layer};
+use super::read_blob;
+use crate::registry::{self, Manifest, RegistryClient};
 use crate::source::error::Error;
 
 const MAX_REFERRERS: usize = 50;
 const MAX_SIGNATURES_PER_MANIFEST: usize = 50;
 
-/// Fails unless the registry has a signature by `key` on the manifest that has the digest `signed`.
+/// Fails unless the registry has a signature by `key` on a manifest with one of these digests.
 pub async fn require_signature(
     client: &RegistryClient,
     key: &PublicKey,
-    signed: Digest,
+    signable: &[Digest],
 ) -> Result<(), Error> {
     let mut has_any_signature = false;
-    for name in possible_signature_manifests(client, signed).await? {
-        let manifest = client.manifest_json(&name).await?;
-        let Some(layers) = manifest["layers"].as_array() else {
-            continue;
-        };
-        let signature_layers: Vec<_> = layers
-            .iter()
-            .filter(|layer| is_signature_layer(layer))
-            .take(MAX_SIGNATURES_PER_MANIFEST)
-            .collect();
+    for &signed in signable {
+        for name in possible_signature_manifests(client, signed).await? {
+            let Some(manifest) = usable_manifest(client, &name).await? else {
+                continue;
+            };
+            let mut layers = manifest.layers;
+            layers.retain(is_signature_layer);
+            layers.truncate(MAX_SIGNATURES_PER_MANIFEST);
 
-        for layer in signature_layers {
-            has_any_signature = true;
-            let blob_digest = layer["digest"].as_str().unwrap_or_default();
-            let blob = client.blob(blob_digest).await?;
-            if key.has_signed_manifest(signed, layer, &blob) {
-                return Ok(());
+            for layer in &layers {
+                has_any_signature = true;
+                let blob = read_blob(client, layer).await?;
+                if key.has_signed_manifest(signed, layer, &blob) {
+                    return Ok(());
+                }
             }
         }
     }
@@ -52,18 +51,23 @@ async fn possible_signature_manifests(
     client: &RegistryClient,
     signed: Digest,
 ) -> Result<Vec<String>, Error> {
+    // Registries that lack the API fail in many ways.
+    let mut referrers = client.referrers(signed).await.unwrap_or_default();
     let fallback_tag = format!("sha256-{}", signed.hex());
-    let indexes = [
-        client.referrers_json(signed).await,
-        client.manifest_json(&fallback_tag).await?,
-    ];
-    let referrer_digests = indexes
-        .iter()
-        .filter_map(|index| index["manifests"].as_array())
-        .flatten()
-        .filter_map(|descriptor| descriptor["digest"].as_str());
+    if let Some(index) = usable_manifest(client, &fallback_tag).await? {
+        referrers.extend(index.children);
+    }
+    referrers.truncate(MAX_REFERRERS);
 
     let mut names = vec![format!("{fallback_tag}.sig")];
-    names.extend(referrer_digests.take(MAX_REFERRERS).map(str::to_owned));
+    names.extend(referrers.iter().map(|referrer| referrer.digest.to_string()));
     Ok(names)
+}
+
+/// Returns `None` also for a manifest that cannot be read, since another may have the signature.
+async fn usable_manifest(client: &RegistryClient, name: &str) -> Result<Option<Manifest>, Error> {
+    match client.find_manifest(name).await {
+        Err(registry::Error::NotAManifest | registry::Error::MalformedManifest) => Ok(None),
+        result => Ok(result?),
+    }
 }

@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
-use reqwest::{Certificate, Response, StatusCode};
+use futures::{Stream, StreamExt, stream};
+use reqwest::StatusCode;
+use reqwest::header::HeaderValue;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
-use towline_model::text::{one_line, root_cause};
+use towline_model::MAX_CHART_BYTES;
+use towline_model::text::one_line;
 use url::Url;
 
 use super::index::{self, Index};
-use crate::source::archive::append_within_limit;
-use crate::source::client::http_client;
-use crate::source::credentials::{Login, host_of};
+use crate::http::{HttpClient, HttpError, Request, Response};
+use crate::registry::host_of;
 use crate::source::error::Error;
 use crate::source::registry::Authentication;
 use crate::source::request::ChartFetch;
@@ -26,10 +27,10 @@ const MAX_QUOTED_PATH_BYTES: usize = 200;
 
 /// A client for one fetch, so that it always has the current credentials.
 pub struct RepositoryClient {
-    http: reqwest::Client,
+    http: HttpClient,
     /// The repository's URL, with a slash at its end.
     base: Url,
-    login: Option<Login>,
+    login: Option<HeaderValue>,
     /// Whether the profile lets the login go to any host that the index points to.
     sends_login_to_any_host: bool,
 }
@@ -40,14 +41,15 @@ impl RepositoryClient {
         let access = &fetch.request.access;
         let base = Url::parse(&format!("{location}/")).map_err(Error::InvalidUrl)?;
 
-        let mut roots = Vec::new();
-        for der in fetch.secrets.ca_certificates(access)? {
-            roots.push(Certificate::from_der(&der).map_err(Error::tls_setup)?);
-        }
+        let http = fetch.http_client()?;
+        let login = match fetch.credentials_for(location)? {
+            Some(credentials) => credentials.basic_authorization()?,
+            None => None,
+        };
         Ok(Self {
-            http: http_client(roots, access.insecure_skip_tls_verify)?,
+            http,
             base,
-            login: fetch.login_for(location)?,
+            login,
             sends_login_to_any_host: access.sends_credentials_to_any_host,
         })
     }
@@ -69,15 +71,10 @@ impl RepositoryClient {
     /// Downloads a chart's archive, up to the limit on its size.
     pub async fn download_archive(&self, url: Url) -> Result<Vec<u8>, Error> {
         let mut response = self.get(url).await?;
-        let mut archive = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(|error| Error::unreachable(&error))?
-        {
-            append_within_limit(&mut archive, &chunk)?;
+        match response.read_to_end(MAX_CHART_BYTES).await {
+            Err(HttpError::TooLarge { .. }) => Err(Error::ArchiveTooLarge),
+            result => Ok(result?),
         }
-        Ok(archive)
     }
 
     /// Downloads `index.yaml`, and returns its entries for `chart_names`. The index can be very
@@ -102,28 +99,18 @@ impl RepositoryClient {
     /// Sends a request, and fails unless it succeeds.
     ///
     /// Unless the profile says otherwise, the login goes only to the repository's own origin.
-    /// reqwest drops it when it follows a redirect to another.
+    /// It never follows a redirect to another.
     async fn get(&self, url: Url) -> Result<Response, Error> {
         let path = one_line(url.path(), MAX_QUOTED_PATH_BYTES);
         let may_send_login = self.sends_login_to_any_host || url.origin() == self.base.origin();
-        let login = if may_send_login {
-            self.login.as_ref()
-        } else {
-            None
-        };
+        let mut request = Request::get(url);
+        request.authorization = self.login.clone().filter(|_| may_send_login);
+        let has_login = request.authorization.is_some();
 
-        let mut request = self.http.get(url);
-        if let Some(login) = login {
-            request = request.basic_auth(&login.username, Some(&login.password));
-        }
-        let response = request
-            .send()
-            .await
-            .map_err(|error| Error::unreachable(&error.without_url()))?;
-
-        match response.status() {
+        let response = self.http.send(&request).await?;
+        match response.status {
             status if status.is_success() => Ok(response),
-            StatusCode::UNAUTHORIZED if login.is_some() => Err(Error::CredentialsRefused),
+            StatusCode::UNAUTHORIZED if has_login => Err(Error::CredentialsRefused),
             StatusCode::UNAUTHORIZED => Err(Error::CredentialsRequired),
             status => Err(Error::RepositoryStatus { status, path }),
         }
@@ -132,15 +119,18 @@ impl RepositoryClient {
 
 /// Streams the body of an index, and fails once it exceeds the limit on its size.
 fn limited_index_body(response: Response) -> impl Stream<Item = io::Result<Bytes>> {
-    let mut received_bytes = 0;
-    response.bytes_stream().map(move |chunk| {
-        let chunk = chunk.map_err(|error| io::Error::other(root_cause(&error.without_url())))?;
-        received_bytes += chunk.len();
+    stream::try_unfold((response, 0), |(mut response, earlier_bytes)| async move {
+        let Some(piece) = response.next_piece().await.map_err(io::Error::other)? else {
+            return Ok(None);
+        };
+        let received_bytes = earlier_bytes + piece.len();
         if received_bytes > MAX_INDEX_BYTES {
             return Err(io::Error::other(Error::TooLarge {
                 limit_bytes: MAX_INDEX_BYTES,
             }));
         }
-        Ok(chunk)
+        Ok(Some((piece, (response, received_bytes))))
     })
+    // The parser reads again after the end.
+    .fuse()
 }
