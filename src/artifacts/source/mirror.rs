@@ -37,7 +37,7 @@ impl ChartMirror {
     /// segment of the URL ends, so that `charts` does not capture `charts-dev`.
     fn rest_of<'a>(&self, url: &'a str) -> Option<&'a str> {
         let rest = url.strip_prefix(self.from.as_str())?;
-        (rest.is_empty() || rest.starts_with('/')).then_some(rest)
+        (rest.is_empty() || rest.starts_with(['/', '?'])).then_some(rest)
     }
 }
 
@@ -73,6 +73,11 @@ mod tests {
                 "a file under the longer prefix",
                 "https://a.example/charts/x.tgz",
                 "http://m/x.tgz",
+            ),
+            (
+                "a query after the longer prefix",
+                "https://a.example/charts?a=b",
+                "http://m?a=b",
             ),
             (
                 "a folder that only starts alike",

@@ -38,7 +38,7 @@ impl SourceFetcher {
         remote: &RemoteUrl,
         secret: Option<&Secret>,
     ) -> Result<Request, Error> {
-        let url = mirror::apply(&self.mirrors, &remote.url);
+        let url = mirror::apply(&self.mirrors, remote.url.expose());
         let mut request = Request::get(Url::parse(&url).map_err(Error::InvalidUrl)?);
         let authorization = if let Some(token) = trimmed_value(secret, "token") {
             bearer_authorization(&token)

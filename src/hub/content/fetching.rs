@@ -87,7 +87,7 @@ pub async fn fetch_remote_text(
         .fetch_remote_url(url, secret)
         .await
         .map_err(|error| {
-            let message = format!("cannot fetch {}: {error}", url.url);
+            let message = format!("cannot fetch {}: {error}", url.redacted_url());
             one_line(&message, MAX_STATUS_MESSAGE_BYTES)
         })
 }

@@ -92,7 +92,8 @@ impl PolicyRef {
 sparse_struct! {
     /// An HTTP URL from which the hub fetches plain objects.
     pub struct RemoteUrl {
-        pub url: String,
+        /// Its query may be a credential, so messages use [`RemoteUrl::redacted_url`].
+        pub url: Sensitive<String>,
         /// How often the hub fetches the URL again, as a Go duration.
         pub interval: Option<String>,
         /// The Secret with the login or the CA certificate for the server.
@@ -108,6 +109,19 @@ sparse_struct! {
 impl RemoteUrl {
     /// The kind of the documents in which the hub keeps what it has fetched.
     pub const DOCUMENT_KIND: &str = "RemoteURL";
+
+    /// Returns the URL for messages. A short digest takes the place of its query, so that two
+    /// sources which differ only there still have different names.
+    pub fn redacted_url(&self) -> String {
+        const SHOWN_DIGITS: usize = 6;
+
+        let url = self.url.expose();
+        let Some((before_query, query)) = url.split_once('?') else {
+            return url.clone();
+        };
+        let digest = Digest::of(query.as_bytes()).hex();
+        format!("{before_query}?[query {}]", &digest[..SHOWN_DIGITS])
+    }
 
     /// Returns a copy whose Secret is in `namespace`, because a Profile may use only the Secrets in
     /// its own namespace. With `None`, for a ClusterProfile, the copy is unchanged.

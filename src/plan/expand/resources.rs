@@ -211,7 +211,7 @@ impl ExpansionScope<'_> {
             .map(|document| document.object.expose().clone())
             .unwrap_or_default();
 
-        let url = remote.url.clone();
+        let url = remote.redacted_url();
         let rendered = match (fetched["data"]["text"].as_str(), fetched["error"].as_str()) {
             (Some(text), _) if remote.template => self.render(&url, text)?,
             (Some(text), _) => RenderedText::public(text),

@@ -9,9 +9,11 @@
 //! | `charts` | Paging, rate limits, redirects, digests and indexes. |
 //! | `images` | Pulls and pushes that break, and images that a registry has only in part. |
 //! | `certificates` | Self-signed certificates that are given as the CA. |
+//! | `files` | A `remoteURL` with a query, and JSON with surrogate pairs. |
 
 mod certificates;
 mod charts;
+mod files;
 mod images;
 mod logins;
 

@@ -5,11 +5,13 @@ use crate::manifest::kinds::secret;
 use crate::manifest::mapping::Mapping;
 use crate::{
     ClusterName, ClusterRef, DataReference, Namespace, PolicyRef, ReferenceKind, RemoteUrl,
-    Repository, ResourceName, SecretName, TemplateResourceRef,
+    Repository, ResourceName, SecretName, Sensitive, TemplateResourceRef,
 };
 
 /// The fields of a Kubernetes `ObjectReference` that play no part in finding the object.
 const OBJECT_REFERENCE_EXTRAS: &[&str] = &["uid", "resourceVersion", "fieldPath"];
+/// A signed URL with a session token in it has some thousands of bytes.
+const MAX_QUERY_BYTES: usize = 8 << 10;
 
 /// Decodes a reference to a ConfigMap or a Secret at the hub.
 pub fn decode_hub_reference(fields: &mut Mapping) -> Option<DataReference> {
@@ -97,7 +99,7 @@ fn decode_remote_url(fields: &mut Mapping) -> Option<RemoteUrl> {
     let insecure_skip_tls_verify = fields.flag("insecureSkipTLSVerify");
     let template = fields.flag("template");
     Some(RemoteUrl {
-        url: url?,
+        url: Sensitive::new(url?),
         interval,
         secret_ref,
         insecure_skip_tls_verify,
@@ -105,15 +107,32 @@ fn decode_remote_url(fields: &mut Mapping) -> Option<RemoteUrl> {
     })
 }
 
-/// The URL must pass the rules for a repository's, but it is kept as written and not normalised.
+/// Up to its query, the URL must pass the rules for a repository's. It is kept as written and not
+/// normalised, because a signature may cover it. No message quotes it.
 fn read_http_url(field: &Field) -> Option<String> {
-    if field.parse::<Repository>()?.is_oci() {
+    let url = field.text()?.trim();
+    let (before_query, query) = url.split_once('?').unwrap_or((url, ""));
+    let has_login = url::Url::parse(url)
+        .is_ok_and(|parsed| !parsed.username().is_empty() || parsed.password().is_some());
+    if has_login {
+        return field.refuse("the URL cannot hold credentials; name a Secret in secretRef");
+    }
+    if url.contains('#') {
+        return field.refuse("the URL cannot have a fragment; write a # in it as %23");
+    }
+    if query.len() > MAX_QUERY_BYTES {
+        let limit = MAX_QUERY_BYTES >> 10;
+        return field.refuse(format!("the query is over the limit of {limit} KiB"));
+    }
+
+    let repository: Repository = field.ok_or_refuse(before_query.parse())?;
+    if repository.is_oci() {
         return field.refuse(
             "manifests in a registry are not supported; \
              serve them over HTTP, or make them a chart",
         );
     }
-    Some(field.text()?.trim().to_owned())
+    Some(url.to_owned())
 }
 
 /// Decodes an entry of `templateResourceRefs`.
