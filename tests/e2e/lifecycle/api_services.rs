@@ -143,20 +143,31 @@ fn objects_behind_an_api_service_that_is_down_are_never_taken_as_deleted() {
     let widget = custom_resource(&site, "Widget", json!({"name": "one"}));
     let widget_path = custom_resource_path(&site, "widgets/one");
     let profile = web_profile(&site, json!({"extra": [widget]}));
-    apply_and_wait(&hub, &with_drift_repair(profile));
+    let short_timeout = json!({"timeout": "3s"});
+    apply_and_wait(
+        &hub,
+        &with_drift_repair(with_options(profile, &short_timeout)),
+    );
 
     // An agent that starts during the outage does not know the object's health, and still repairs
     // the release's other objects.
     agent.stop();
     take_down(cluster, &group);
-    let _agent = site.start_agent(&hub.url());
+    let agent = site.start_agent(&hub.url());
     let outage = format!("until the APIService v1.{group} works again");
     assert_eq!(hub.await_message("web", &outage)["health"], "Unknown");
     let config_uid = uid(&site, "configmaps/web");
     delete(&site, "configmaps/web");
     await_recreated(&site, "configmaps/web", &config_uid);
 
-    // The uninstall waits for the API, and then deletes the object.
+    // It watches the object again once the API is back.
+    bring_back(cluster, &group);
+    hub.wait("profile/web", "healthy");
+
+    // An uninstall fails for as long as the API is down, and then deletes the object.
+    agent.stop();
+    take_down(cluster, &group);
+    let _agent = site.start_agent(&hub.url());
     hub.run("delete profile web").ok();
     assert_contains(hub.await_state("web", "Failed"), &outage);
     bring_back(cluster, &group);
@@ -176,7 +187,7 @@ fn objects_behind_an_api_service_that_is_down_are_never_taken_as_deleted() {
             gadget.to_string(),
         ];
         let profile = web_profile(&site, json!({"extra": extra, "replicas": replicas}));
-        with_options(profile, &json!({"timeout": "3s"}))
+        with_options(profile, &short_timeout)
     };
     hub.apply(&profile_with(1));
     hub.await_message("web", "waiting for an APIService: Gadget a cannot use");

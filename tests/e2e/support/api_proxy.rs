@@ -52,7 +52,7 @@ impl ApiProxy {
             .tap_io(|stream| _ = stream.set_nodelay(true));
         let router = axum::Router::new()
             .fallback(serve)
-            .with_state((cluster.client.clone(), state.clone()));
+            .with_state((cluster.client_without_retries(), state.clone()));
         let server = RUNTIME.spawn(axum::serve(listener, router).into_future());
 
         let kubeconfig = NamedTempFile::new().unwrap();

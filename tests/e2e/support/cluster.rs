@@ -1,7 +1,7 @@
 //! Real Kubernetes control planes, from `tests/rig`. All tests share two of them, and each test
 //! works in namespaces of its own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
@@ -51,20 +51,16 @@ impl Cluster {
 
     /// Connects to a cluster that something else runs.
     pub fn from_kubeconfig(kubeconfig: PathBuf) -> Self {
-        let client = block_on(async {
-            let file = Kubeconfig::read_from(&kubeconfig).unwrap();
-            let options = KubeConfigOptions::default();
-            let mut config = kube::Config::from_custom_kubeconfig(file, &options)
-                .await
-                .unwrap();
-            config.proxy_url = None;
-            config.try_into().unwrap()
-        });
         Self {
+            client: connect(&kubeconfig, |_| {}),
             kubeconfig,
-            client,
             control_plane: None,
         }
+    }
+
+    /// Returns a client that passes on a 429 or a 503 at once, as a proxy must.
+    pub fn client_without_retries(&self) -> kube::Client {
+        connect(&self.kubeconfig, |config| config.default_retry = false)
     }
 
     fn start(flags: &[&str]) -> Self {
@@ -237,4 +233,17 @@ impl Cluster {
         };
         history.as_array().unwrap().iter().map(describe).collect()
     }
+}
+
+fn connect(kubeconfig: &Path, adjust: fn(&mut kube::Config)) -> kube::Client {
+    block_on(async {
+        let file = Kubeconfig::read_from(kubeconfig).unwrap();
+        let options = KubeConfigOptions::default();
+        let mut config = kube::Config::from_custom_kubeconfig(file, &options)
+            .await
+            .unwrap();
+        config.proxy_url = None;
+        adjust(&mut config);
+        config.try_into().unwrap()
+    })
 }

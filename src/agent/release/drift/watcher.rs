@@ -242,7 +242,13 @@ impl<'a> DriftWatcher<'a> {
     async fn track_newly_served_kinds(&mut self) -> Result<()> {
         let cluster = self.client.cluster();
         for (index, object) in self.tracked.iter_mut().enumerate() {
-            if object.target.is_none()
+            if object.is_out_of_reach() {
+                let entries = std::slice::from_ref(&object.entry);
+                let monitor = self.client.monitor();
+                let tracking =
+                    monitor.track_all(entries, cluster.discovery, cluster.discovery_since);
+                *object = tracking.await?.remove(0);
+            } else if object.target.is_none()
                 && let Some(target) = cluster.resolve_if_available(&object.entry.object).await?
             {
                 *object = self

@@ -68,6 +68,11 @@ impl TrackedObject {
         })
     }
 
+    /// Whether its APIService was down when tracking began, so that it is not watched.
+    pub(crate) fn is_out_of_reach(&self) -> bool {
+        self.outage.is_some()
+    }
+
     /// Whether it is a Job that the cluster deletes once it has ended.
     pub fn is_expiring_job(&self) -> bool {
         self.entry.is_expiring_job

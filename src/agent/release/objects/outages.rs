@@ -11,50 +11,46 @@ use crate::release::error::Result;
 use crate::release::helm::InventoryEntry;
 use crate::release::kubernetes::{ApiTarget, ObjectRef};
 
-/// How long an APIService that is about to be deleted gets to come back, as from a restart.
+/// How long a deletion waits for an APIService to come back, as from a restart.
 const MAX_RECOVERY_TIME: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Takes out of `entries` the objects whose APIService is down and is itself among `entries`.
-/// Returns their names, for the list of what was not deleted.
+/// Waits a while for the APIServices of `entries` that are down. It then takes out the objects
+/// whose APIService is still down and is itself among `entries`, and returns their names.
 ///
-/// Nobody is going to mend an APIService that is on its way out. Any other that is down fails the
-/// deletion of its objects, which is then tried again.
+/// Nobody is going to mend an APIService that is on its way out. Any other that stays down fails
+/// the deletion of its objects, which is then tried again.
 pub(super) async fn set_aside_unreachable(
     deleter: &Deleter<'_>,
     entries: &mut Vec<&InventoryEntry>,
 ) -> Result<Vec<String>> {
-    let objects = || entries.iter().map(|entry| &entry.object);
-    let mut unreachable: Vec<_> = objects()
-        .filter(|object| objects().any(|own| own.is_api_service_of(object)))
-        .cloned()
-        .collect();
-
     let started_at = Instant::now();
     let give_up_at = deleter.deadline.for_wait_from(started_at);
     let give_up_at = give_up_at.min(started_at + MAX_RECOVERY_TIME);
-    loop {
-        unreachable = those_still_unreachable(deleter, unreachable).await?;
-        if unreachable.is_empty() || Instant::now() > give_up_at {
-            break;
-        }
+    let objects: Vec<_> = entries.iter().map(|&entry| &entry.object).collect();
+    let mut unreachable =
+        find_unreachable(deleter, &objects, deleter.cluster.discovery_since).await?;
+    while !unreachable.is_empty() && Instant::now() < give_up_at {
         sleep(POLL_INTERVAL).await;
+        unreachable = find_unreachable(deleter, &unreachable, Instant::now()).await?;
     }
 
-    entries.retain(|entry| !unreachable.contains(&entry.object));
+    unreachable.retain(|object| objects.iter().any(|own| own.is_api_service_of(object)));
+    entries.retain(|entry| !unreachable.contains(&&entry.object));
     let describe = |object| format!("{object} (its APIService was down)");
     Ok(unreachable.iter().map(describe).collect())
 }
 
-async fn those_still_unreachable(
+/// Returns those of `objects` whose APIService is down. `since` bounds the age of discovery.
+async fn find_unreachable<'o>(
     deleter: &Deleter<'_>,
-    objects: Vec<ObjectRef>,
-) -> Result<Vec<ObjectRef>> {
-    let now = Instant::now();
+    objects: &[&'o ObjectRef],
+    since: Instant,
+) -> Result<Vec<&'o ObjectRef>> {
     let discovery = deleter.cluster.discovery;
     let mut unreachable = Vec::new();
-    for object in objects {
-        match discovery.resolve_in_any_version(&object, now).await {
+    for &object in objects {
+        match discovery.resolve_in_any_version(object, since).await {
             Ok(_) => {}
             Err(error) if error.is_api_service_down() => {
                 let step = format!("waiting to delete {object}");
