@@ -189,3 +189,29 @@ pub fn may_be_secret_document(document: &str) -> bool {
             .is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_two_versions_of_one_object_a_manifest_keeps_the_last_and_crds_the_first() {
+        let text = "{apiVersion: a.example/v1, kind: A, metadata: {name: a}}\n---\n\
+                    {apiVersion: a.example/v2, kind: A, metadata: {name: a}}\n";
+        let namespace = "shop".parse().unwrap();
+        let versions = |objects: Result<Vec<ChartObject>>| -> Vec<String> {
+            let objects = objects.unwrap().into_iter();
+            objects
+                .map(|object| object.entry.object.api_version)
+                .collect()
+        };
+        assert_eq!(
+            versions(ChartObject::parse_all(text, &namespace)),
+            ["a.example/v2"]
+        );
+        assert_eq!(
+            versions(ChartObject::parse_crds_folder(text, &namespace)),
+            ["a.example/v1"]
+        );
+    }
+}
