@@ -119,7 +119,7 @@ fn odd_documents_and_hook_annotations_give_the_objects_that_helm_3_makes() {
 #[test]
 fn each_hook_gets_the_whole_timeout_and_a_stray_weight_makes_no_wave() {
     let (hub, site, _agent) = start_hub_and_agent();
-    let timeout = Duration::from_secs(4);
+    let timeout = Duration::from_secs(6);
     let hooks = [
         hook("first", "pre-install", "unready"),
         hook("second", "post-install", "unready"),
@@ -129,17 +129,34 @@ fn each_hook_gets_the_whole_timeout_and_a_stray_weight_makes_no_wave() {
     let options = json!({"timeout": format!("{}s", timeout.as_secs())});
     hub.apply(&with_options(web_profile(&site, values), &options));
 
-    // The first hook uses up half of the timeout. The second, which never ends, gets all of it.
-    await_hook(&hub, "web", "first");
-    let started_at = Instant::now();
-    wait_until(|| started_at.elapsed() > timeout / 2);
-    let finished_at = Instant::now();
-    finish_hook(&site, "first");
+    // The first hook uses up a third of the timeout. On a busy machine it may take several attempts
+    // to end in time.
+    let mut first_job = Value::Null;
+    let mut started_at = Instant::now();
+    let mut before_second = started_at;
+    wait_until(|| {
+        let now = Instant::now();
+        if exists(&site, "jobs/second") {
+            return true;
+        }
+        before_second = now;
+        let job = uid(&site, "jobs/first");
+        if job != first_job {
+            first_job = job;
+            started_at = now;
+        } else if now - started_at > timeout / 3 {
+            site.cluster
+                .try_simulate_pods(&site.namespace, "job-name=first", "success");
+        }
+        false
+    });
+
+    // The second hook, which never ends, still gets all of it.
     hub.await_failure(
         "web",
-        "second failed: it did not finish within the timeout of 4 s",
+        "second failed: it did not finish within the timeout of 6 s",
     );
-    assert!(finished_at.elapsed() >= timeout);
+    assert!(before_second.elapsed() >= timeout);
 
     // The ConfigMap has not waited for the Deployment, which is not ready.
     assert!(exists(&site, "configmaps/weighted"));
