@@ -88,8 +88,23 @@ pub fn installed_fields(cluster: &Cluster, namespace: &str) -> Fields {
     let manifest = helm_get("manifest") + &helm_get("hooks");
 
     let mut objects = get_objects("get --ignore-not-found -o json -f -", &manifest);
-    objects.extend(get_objects("get crds -o json", ""));
-    fields_of(&objects)
+    let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    objects.extend(cluster.items(crds).into_iter().map(|mut crd| {
+        crd["apiVersion"] = "apiextensions.k8s.io/v1".into();
+        crd["kind"] = "CustomResourceDefinition".into();
+        crd
+    }));
+
+    // An autoscaler sets its workload's number of replicas whenever it next looks.
+    let mut fields = fields_of(&objects);
+    for object in &objects {
+        let workload = &object["spec"]["scaleTargetRef"];
+        fields.remove(&format!(
+            "{} {}.spec.replicas",
+            workload["kind"], workload["name"]
+        ));
+    }
+    fields
 }
 
 /// Returns the paths at which the two installs differ. A random field only has to exist in both.

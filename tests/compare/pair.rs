@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use regex::Regex;
 use serde_json::{Value, json};
 use towline_render::chart::{self, Chart};
 
@@ -54,7 +55,10 @@ impl ClusterPair {
             "--create-namespace",
             "--timeout=60s",
         ];
-        let by_helm = self.run_helm(case, &deploy);
+        let mut by_helm = self.run_helm(case, &deploy);
+        if self.define_missing_kinds(&by_helm.stderr) {
+            by_helm = self.run_helm(case, &deploy);
+        }
         if by_helm.code != Some(0) {
             let error = by_helm.stderr.rsplit("Error: ").next().unwrap_or_default();
             let reason = towline_model::text::one_line(error, 300);
@@ -89,11 +93,36 @@ impl ClusterPair {
     pub fn reset(&mut self) {
         if !self.hub.names("profiles").is_empty() {
             self.hub.run("delete profile rel").ok();
-            self.hub.wait("profile/rel", "deleted");
+            eventually_succeeds(|| {
+                let outcome = self.hub.run("wait profile/rel --for=deleted --timeout=10s");
+                if outcome.code != Some(0) {
+                    release_custom_resources(self.site.cluster);
+                }
+                outcome
+            });
         }
         clean_up(self.site.cluster, &self.site.namespace);
         clean_up(self.helm_cluster, &self.site.namespace);
         self.site.namespace = unique_name("apps");
+    }
+
+    /// Gives both clusters a CRD for each kind of another project that Helm's `error` asks for, such
+    /// as a ServiceMonitor. Returns whether there were any.
+    fn define_missing_kinds(&self, error: &str) -> bool {
+        let pattern =
+            Regex::new(r#"no matches for kind "(\w+)" in version "(([^"/]+)/\w+)""#).unwrap();
+        let mut kinds = BTreeSet::new();
+        for found in pattern.captures_iter(error) {
+            let (_, [kind, api_version, group]) = found.extract();
+            if !towline_model::health::is_built_in_group(group) {
+                kinds.insert((api_version, kind));
+            }
+        }
+        for (api_version, kind) in &kinds {
+            self.site.cluster.create_crd(api_version, kind);
+            self.helm_cluster.create_crd(api_version, kind);
+        }
+        !kinds.is_empty()
     }
 
     /// Runs Helm with `arguments`, followed by the release's name, the chart and the values.
@@ -171,7 +200,41 @@ fn clean_up(cluster: &Cluster, namespace: &str) {
         }
     }
     run_kubectl("delete crds --all --wait=false").ok();
-    eventually(|| run_kubectl("get crds -o name").ok(), String::is_empty);
+    eventually(|| release_custom_resources(cluster), Vec::is_empty);
+}
+
+/// Removes the finalizers of all custom resources, since no controller runs that would. Returns the
+/// names of the CRDs.
+fn release_custom_resources(cluster: &Cluster) -> Vec<String> {
+    let crds = cluster.items("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+    for crd in &crds {
+        let text = |pointer| {
+            crd.pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
+        let api = format!(
+            "/apis/{}/{}",
+            text("/spec/group"),
+            text("/status/storedVersions/0")
+        );
+        let plural = text("/spec/names/plural");
+        let list = cluster.try_request("GET", &format!("{api}/{plural}"), &Value::Null);
+        for object in list.unwrap_or_default()["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            let name = name_of(object);
+            let path = match object["metadata"]["namespace"].as_str() {
+                Some(namespace) => format!("{api}/namespaces/{namespace}/{plural}/{name}"),
+                None => format!("{api}/{plural}/{name}"),
+            };
+            // The object may have gone meanwhile.
+            _ = cluster.try_request("PATCH", &path, &json!({"metadata": {"finalizers": null}}));
+        }
+    }
+    crds.iter().map(name_of).collect()
 }
 
 /// Counts the verdicts of one kind of step.

@@ -161,8 +161,10 @@ impl Cluster {
         let (group, version) = api_version.split_once('/').unwrap();
         let plural = format!("{}s", kind.to_lowercase());
         let any_object = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        // A group under `k8s.io` needs this annotation.
+        let annotations = json!({"api-approved.kubernetes.io": "unapproved"});
         let crd = json!({
-            "metadata": {"name": format!("{plural}.{group}")},
+            "metadata": {"name": format!("{plural}.{group}"), "annotations": annotations},
             "spec": {
                 "group": group,
                 "scope": "Namespaced",
