@@ -118,7 +118,7 @@ impl Merge {
             .iter()
             .zip(&live_of_wanted)
             .any(|(item, live_index)| {
-                live_index.is_none() && !is_renumbered_port(item, live, path)
+                live_index.is_none() && find_port_by_name(item, live, path).is_none()
             });
         let keeps_others = !is_any_missing || !self.is_in_conflict(path);
         let wanted_keys: BTreeSet<_> = wanted.iter().map(|item| keys.key(item)).collect();
@@ -128,9 +128,10 @@ impl Merge {
         let mut groups = vec![Vec::new(); wanted.len() + 1];
         let mut group = 0;
         for (item, wanted_index) in live.iter().zip(keys.counterparts(live, wanted)) {
+            let wanted_index = wanted_index.or_else(|| find_port_by_name(item, wanted, path));
             if let Some(wanted_index) = wanted_index {
                 group = wanted_index + 1;
-            } else if is_anothers(item) && !is_renumbered_port(item, wanted, path) && keeps_others {
+            } else if keeps_others && is_anothers(item) {
                 groups[group].push(item.clone());
             }
         }
@@ -154,9 +155,13 @@ impl Merge {
     }
 }
 
-/// Whether `item` is one of `ports` with another number. Their names must be unique.
-fn is_renumbered_port(item: &Value, ports: &[Value], path: &str) -> bool {
-    path.ends_with(".ports") && ports.iter().any(|port| port["name"] == item["name"])
+/// If the list at `path` holds ports, returns the index of the one that has the name of `item`.
+/// Names are unique, so that is the same port with another number.
+fn find_port_by_name(item: &Value, ports: &[Value], path: &str) -> Option<usize> {
+    if !path.ends_with(".ports") {
+        return None;
+    }
+    ports.iter().position(|port| port["name"] == item["name"])
 }
 
 /// Returns the path of the map or list item that holds `field`, without indices and with a dot at
