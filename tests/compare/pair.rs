@@ -8,7 +8,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use towline_render::chart::{self, Chart};
 
-use crate::fields::{differing_paths, fields_of, installed_fields, kubectl};
+use crate::fields::{Fields, differing_paths, fields_of, installed_fields, kubectl};
 use crate::support::*;
 
 const MAX_REPORTED_FIELDS: usize = 8;
@@ -17,8 +17,17 @@ const MAX_REPORTED_FIELDS: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Same,
+    /// The only differences are in fields that Helm 3 and Helm 4 render differently themselves.
+    RenderedAsByHelm4,
     Different,
     RefusedByHelm,
+}
+
+impl Verdict {
+    /// Whether both clusters can go on to an upgrade.
+    pub fn is_alike(self) -> bool {
+        matches!(self, Self::Same | Self::RenderedAsByHelm4)
+    }
 }
 
 pub struct ClusterPair {
@@ -28,6 +37,8 @@ pub struct ClusterPair {
     /// This is `helm` or `helm3`.
     helm: &'static str,
     helm_cluster: &'static Cluster,
+    /// The fields that any step since the install has filled at random. A chart may keep them.
+    random_fields: BTreeSet<String>,
 }
 
 impl ClusterPair {
@@ -43,11 +54,12 @@ impl ClusterPair {
             _agent: agent,
             helm,
             helm_cluster,
+            random_fields: BTreeSet::new(),
         }
     }
 
     /// Installs `case` on both clusters, or upgrades to it, and prints how the objects compare.
-    pub fn deploy_and_compare(&self, case: &CorpusCase) -> Verdict {
+    pub fn deploy_and_compare(&mut self, case: &CorpusCase) -> Verdict {
         let name = &case.name;
         let deploy = [
             "upgrade",
@@ -55,9 +67,9 @@ impl ClusterPair {
             "--create-namespace",
             "--timeout=60s",
         ];
-        let mut by_helm = self.run_helm(case, &deploy);
+        let mut by_helm = self.run_helm(self.helm, case, &deploy);
         if self.define_missing_kinds(&by_helm.stderr) {
-            by_helm = self.run_helm(case, &deploy);
+            by_helm = self.run_helm(self.helm, case, &deploy);
         }
         if by_helm.code != Some(0) {
             let error = by_helm.stderr.rsplit("Error: ").next().unwrap_or_default();
@@ -69,13 +81,27 @@ impl ClusterPair {
         let status = self.deploy_with_towline(case);
         let ours = installed_fields(self.site.cluster, &self.site.namespace);
         let helms = installed_fields(self.helm_cluster, &self.site.namespace);
-        let mut paths = differing_paths(&ours, &helms, &BTreeSet::new());
+        let mut paths = differing_paths(&ours, &helms, &self.random_fields);
         if !paths.is_empty() {
-            paths = differing_paths(&ours, &helms, &self.random_fields(case));
+            self.random_fields.extend(self.find_random_fields(case));
+            paths = differing_paths(&ours, &helms, &self.random_fields);
         }
-        if paths.is_empty() && status["state"] == "Applied" && status["drifted"] == false {
+        let is_applied = status["state"] == "Applied" && status["drifted"] == false;
+        if is_applied && paths.is_empty() {
             println!("{name}: the same {} fields", ours.len());
             return Verdict::Same;
+        }
+
+        if is_applied && self.helm != "helm" {
+            let by_helm_4 = self.render("helm", case);
+            let by_helm_3 = self.render(self.helm, case);
+            if paths
+                .iter()
+                .all(|path| by_helm_3.get(path) != by_helm_4.get(path))
+            {
+                println!("{name}: only Helm 4's rendering differs, in {paths:?}");
+                return Verdict::RenderedAsByHelm4;
+            }
         }
 
         println!("{name}: DIFFERS in {}: {}", paths.len(), status["message"]);
@@ -104,10 +130,11 @@ impl ClusterPair {
         clean_up(self.site.cluster, &self.site.namespace);
         clean_up(self.helm_cluster, &self.site.namespace);
         self.site.namespace = unique_name("apps");
+        self.random_fields.clear();
     }
 
-    /// Gives both clusters a CRD for each kind of another project that Helm's `error` asks for, such
-    /// as a ServiceMonitor. Returns whether there were any.
+    /// Gives both clusters a CRD for each kind of another project that Helm's `error` asks for,
+    /// such as a ServiceMonitor. Returns whether there were any.
     fn define_missing_kinds(&self, error: &str) -> bool {
         let pattern =
             Regex::new(r#"no matches for kind "(\w+)" in version "(([^"/]+)/\w+)""#).unwrap();
@@ -125,9 +152,9 @@ impl ClusterPair {
         !kinds.is_empty()
     }
 
-    /// Runs Helm with `arguments`, followed by the release's name, the chart and the values.
-    fn run_helm(&self, case: &CorpusCase, arguments: &[&str]) -> Outcome {
-        let mut command = self.helm_cluster.command(self.helm, &self.site.namespace);
+    /// Runs `helm` or `helm3` with `arguments`, followed by the release's name, the chart and the values.
+    fn run_helm(&self, program: &str, case: &CorpusCase, arguments: &[&str]) -> Outcome {
+        let mut command = self.helm_cluster.command(program, &self.site.namespace);
         command.args(arguments).arg("rel").arg(&case.archive);
         match &case.values_file {
             Some(file) => command.arg("--values").arg(file),
@@ -163,20 +190,22 @@ impl ClusterPair {
         })
     }
 
-    /// Returns the paths of the fields that differ between two of Helm's own renders.
-    fn random_fields(&self, case: &CorpusCase) -> BTreeSet<String> {
-        let render = || {
-            let manifest = self.run_helm(case, &["template"]).ok();
-            let mut objects = Vec::new();
-            let collect = |object| {
-                objects.push(object);
-                Ok::<_, chart::Error>(())
-            };
-            chart::for_each_object(&manifest, |_| true, collect).unwrap();
-            fields_of(&objects)
+    /// Returns the fields that `helm template` prints.
+    fn render(&self, program: &str, case: &CorpusCase) -> Fields {
+        let manifest = self.run_helm(program, case, &["template"]).ok();
+        let mut objects = Vec::new();
+        let collect = |object| {
+            objects.push(object);
+            Ok::<_, chart::Error>(())
         };
-        let first = render();
-        let second = render();
+        chart::for_each_object(&manifest, |_| true, collect).unwrap();
+        fields_of(&objects)
+    }
+
+    /// Returns the paths of the fields that differ between two of Helm's own renders.
+    fn find_random_fields(&self, case: &CorpusCase) -> BTreeSet<String> {
+        let first = self.render(self.helm, case);
+        let second = self.render(self.helm, case);
         first
             .into_iter()
             .filter(|(path, value)| second.get(path) != Some(value))
@@ -201,6 +230,7 @@ fn clean_up(cluster: &Cluster, namespace: &str) {
     }
     run_kubectl("delete crds --all --wait=false").ok();
     eventually(|| release_custom_resources(cluster), Vec::is_empty);
+    run_kubectl("delete namespaces --selector=app.kubernetes.io/managed-by=Helm --timeout=60s");
 }
 
 /// Removes the finalizers of all custom resources, since no controller runs that would. Returns the
@@ -241,6 +271,7 @@ fn release_custom_resources(cluster: &Cluster) -> Vec<String> {
 #[derive(Default)]
 pub struct Tally {
     same: usize,
+    rendered_as_by_helm_4: usize,
     refused_by_helm: usize,
     different: Vec<String>,
 }
@@ -249,6 +280,7 @@ impl Tally {
     pub fn add(&mut self, case: &CorpusCase, verdict: Verdict) {
         match verdict {
             Verdict::Same => self.same += 1,
+            Verdict::RenderedAsByHelm4 => self.rendered_as_by_helm_4 += 1,
             Verdict::RefusedByHelm => self.refused_by_helm += 1,
             Verdict::Different => self.different.push(case.name.clone()),
         }
@@ -256,8 +288,10 @@ impl Tally {
 
     pub fn print(&self, steps: &str) {
         println!(
-            "{steps}: {} are the same, {} differ, and Helm refuses {}",
+            "{steps}: {} are the same, {} differ only as Helm 4 renders them, {} differ, \
+             and Helm refuses {}",
             self.same,
+            self.rendered_as_by_helm_4,
             self.different.len(),
             self.refused_by_helm
         );

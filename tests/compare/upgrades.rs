@@ -8,7 +8,7 @@ use std::process::Command;
 
 use towline_render::chart::Chart;
 
-use crate::pair::{ClusterPair, Tally, Verdict};
+use crate::pair::{ClusterPair, Tally};
 use crate::support::*;
 
 /// The corpus has only one version of most charts, so each is also packed as this one.
@@ -67,7 +67,7 @@ fn every_upgrade_gives_the_same_objects_as_with_helm_3() {
             if is_installed {
                 let verdict = pair.deploy_and_compare(case);
                 upgrades.add(case, verdict);
-                if verdict == Verdict::Same {
+                if verdict.is_alike() {
                     continue;
                 }
                 // The two clusters are no longer alike, so both start again from this case.
@@ -75,7 +75,7 @@ fn every_upgrade_gives_the_same_objects_as_with_helm_3() {
             }
             let verdict = pair.deploy_and_compare(case);
             installs.add(case, verdict);
-            is_installed = verdict == Verdict::Same;
+            is_installed = verdict.is_alike();
             if !is_installed {
                 pair.reset();
             }
