@@ -44,12 +44,14 @@ pub(crate) fn client(config: &Config) -> anyhow::Result<kube::Client> {
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
-/// Returns `config` without the kubeconfig's `as` and `as-groups`, for a client that sets the
-/// impersonation headers itself.
+/// Returns `config` without the kubeconfig's `as` and the fields that go with it, for a client that
+/// sets the impersonation headers itself.
 pub(crate) fn without_impersonation(config: &Config) -> Config {
     let mut config = config.clone();
     config.auth_info.impersonate = None;
+    config.auth_info.impersonate_uid = None;
     config.auth_info.impersonate_groups = None;
+    config.auth_info.impersonate_user_extra = None;
     config
 }
 
@@ -69,4 +71,19 @@ fn from_environment() -> anyhow::Result<Config> {
 
 fn from_kubeconfig(kubeconfig: &Kubeconfig) -> anyhow::Result<Config> {
     kubeconfig::current_config(kubeconfig).context("cannot use the kubeconfig")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_kubeconfigs_impersonation_is_left() {
+        let mut config = Config::new("https://api.invalid".parse().unwrap());
+        let user = r#"{"as":"a", "as-uid":"1", "as-groups":["g"], "as-user-extra":{"k":["v"]}}"#;
+        config.auth_info = serde_json::from_str(user).unwrap();
+
+        let left = serde_json::to_string(&without_impersonation(&config).auth_info);
+        assert_eq!(left.unwrap(), "{}");
+    }
 }
