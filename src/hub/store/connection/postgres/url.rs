@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 use super::error::UrlError;
 use super::watchdog::MAX_CALL_DURATION;
@@ -83,6 +83,11 @@ impl PostgresUrl {
             }
         }
 
+        let mut others = parameters.others.iter().rev();
+        let root = others.find_map(|pair| pair.strip_prefix("sslrootcert=").map(str::to_owned));
+        let root = root.or_else(|| variable("PGSSLROOTCERT"));
+        parameters.trusts_system_cas = root.is_some_and(|root| root == "system");
+
         // Whichever of these is asked for, only a server that accepts writes is of use.
         let attributes = parameters.get("target_session_attrs");
         if !["", "any", "read-write", "primary", "prefer-standby"].contains(&attributes) {
@@ -126,6 +131,8 @@ struct Parameters {
     own: BTreeMap<&'static str, String>,
     /// The others, each as `NAME=VALUE` and still encoded.
     others: Vec<String>,
+    /// Whether `sslrootcert` is `system`, which sqlx would take for a file's name.
+    trusts_system_cas: bool,
 }
 
 impl Parameters {
@@ -252,9 +259,15 @@ impl Parameters {
         let options: PgConnectOptions = url.parse().map_err(|_| UrlError::Value)?;
 
         // PgBouncer refuses a client that sends `extra_float_digits`, and the hub stores no floats.
-        let options = options
+        let mut options = options
             .application_name(APPLICATION_NAME)
             .extra_float_digits(None);
+        if self.trusts_system_cas {
+            // sqlx always has the system's CAs. With them, libpq allows no weaker mode.
+            options = options
+                .ssl_root_cert_from_pem(Vec::new())
+                .ssl_mode(PgSslMode::VerifyFull);
+        }
         Ok(Host {
             address: ip,
             options,
@@ -309,8 +322,6 @@ fn parse_timeout(text: &str) -> Result<Duration, UrlError> {
 
 #[cfg(test)]
 mod tests {
-    use sqlx::postgres::PgSslMode;
-
     use super::*;
 
     fn parse(url: &str) -> Result<PostgresUrl, UrlError> {
@@ -386,6 +397,26 @@ mod tests {
 
         assert_eq!(url.to_string(), "the database db on a:2,b:3");
         assert_eq!(url.connect_timeout, MAX_CALL_DURATION);
+    }
+
+    #[test]
+    fn asking_for_the_cas_of_the_system_turns_verification_on() {
+        for (query, variable, is_verified) in [
+            ("sslrootcert=system", None, true),
+            ("sslrootcert=system&sslmode=require", None, true),
+            ("", Some("system"), true),
+            ("sslrootcert=ca.crt&sslmode=require", Some("system"), false),
+        ] {
+            let variable = |name: &str| variable.filter(|_| name == "PGSSLROOTCERT");
+            let url = format!("postgres://a/db?{query}");
+            let url = PostgresUrl::parse(&url, |name| variable(name).map(str::to_owned)).unwrap();
+            let mode = url.hosts[0].options.get_ssl_mode();
+            assert_eq!(
+                matches!(mode, PgSslMode::VerifyFull),
+                is_verified,
+                "{query}"
+            );
+        }
     }
 
     #[test]
