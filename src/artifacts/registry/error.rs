@@ -117,6 +117,15 @@ impl Error {
         refusal.status == StatusCode::NOT_FOUND || names_absence
     }
 
+    /// Returns whether the registry was busy or out of reach, so that its answer is not known.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Http(_) | Self::TokenRefused(_) => true,
+            Self::Refused(_) => !self.is_rejection(),
+            _ => false,
+        }
+    }
+
     /// Returns whether the registry objects to the request itself, so that repeating it is useless.
     pub fn is_rejection(&self) -> bool {
         let Self::Refused(refusal) = self else {

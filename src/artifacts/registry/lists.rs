@@ -34,7 +34,16 @@ impl RegistryClient {
         let mut first_url = self.url(&["tags", "list"]);
         first_url.query_pairs_mut().append_pair("n", TAGS_PER_PAGE);
         let mut pages = Pages::new(self, first_url.clone());
-        let mut page: TagsPage = match pages.fetch(first_url.clone()).await {
+        let mut first_page = pages.fetch(first_url.clone()).await;
+        // A registry may have a lower limit on `n`, or refuse the parameter altogether.
+        if let Err(error) = &first_page
+            && error.is_rejection()
+            && !error.is_not_found()
+        {
+            first_url.set_query(None);
+            first_page = pages.fetch(first_url.clone()).await;
+        }
+        let mut page: TagsPage = match first_page {
             Err(error) if error.is_not_found() => return Ok(BTreeSet::new()),
             result => result?,
         };

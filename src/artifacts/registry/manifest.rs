@@ -53,6 +53,8 @@ pub struct Descriptor {
     pub size: u64,
     #[serde(default)]
     pub media_type: String,
+    /// What kind of thing a referrer says that it is.
+    pub artifact_type: Option<String>,
     urls: Option<Vec<String>>,
     platform: Option<Platform>,
     /// The values are decoded only when they are needed. Go reads half of a surrogate pair, which

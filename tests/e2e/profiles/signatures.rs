@@ -172,3 +172,66 @@ fn a_chart_under_an_index_is_accepted_if_either_of_them_is_signed() {
     }
     hub.await_failure("nothing", "it has no cosign signature");
 }
+
+#[test]
+fn a_signature_is_found_among_many_referrers_and_an_outage_is_not_taken_for_its_absence() {
+    let hub = Hub::start(&[]);
+    let registry = Registry::start_plain(unique_address());
+    let address = registry.address;
+    let temporary = tempfile::tempdir().unwrap();
+    let folder = temporary.path();
+    run_tool(folder, "cosign", "generate-key-pair");
+    let public_key = std::fs::read_to_string(folder.join("cosign.pub")).unwrap();
+    hub.apply(&secret("key", &json!({"cosign.pub": public_key})));
+    hub.run("cluster create edge --offline --label env=fv").ok();
+
+    // Distribution lacks the referrers API, so cosign lists its signature under the fallback tag.
+    let chart = registry.push_chart(Some("1.0.0"), "app", "1.0.0");
+    let line = format!("sign {SIGN_FLAGS} --key cosign.key {address}/charts/app:1.0.0");
+    run_tool(folder, "cosign", &line);
+    let fallback_tag = chart["digest"].as_str().unwrap().replace(':', "-");
+    let signatures = registry.fetch(&format!("charts/app/manifests/{fallback_tag}"));
+    let signatures = signatures.unwrap();
+
+    // Each front hides that tag, and has the API in its place.
+    let front_with = |referrers: Box<dyn Fn(&Call) -> Reply + Send + Sync>| {
+        Front::start(move |call| {
+            if call.is("GET", "/referrers/") {
+                referrers(call)
+            } else if call.is("GET", "/manifests/sha256-") {
+                Reply::error(404, "MANIFEST_UNKNOWN")
+            } else {
+                call.forward(address)
+            }
+        })
+    };
+    let report = merged(&chart, &json!({"artifactType": "application/sarif+json"}));
+    let attestation = merged(
+        &chart,
+        &json!({
+            "artifactType": "application/vnd.dev.sigstore.bundle.v0.3+json",
+            "annotations": {"dev.sigstore.bundle.predicateType": "https://spdx.dev/Document"},
+        }),
+    );
+    let first_page = json!({"manifests": ([vec![report; 60], vec![attestation; 60]].concat())});
+    let crowded = front_with(Box::new(move |call| match &*call.parameter("page") {
+        "" => Reply::json(&first_page).with("link", r#"<?page=2>; rel="next""#),
+        _ => Reply::new(200).with_body(signatures.clone()),
+    }));
+    let busy = front_with(Box::new(|_| Reply::new(429).with("retry-after", "3600")));
+
+    for (name, front) in [("crowded", &crowded), ("busy", &busy)] {
+        let verification = json!({
+            "registryCredentialsConfig": {"plainHTTP": true},
+            "signatureVerification": {"provider": "PublicKey", "secretRef": {"name": "key"}},
+        });
+        let url = format!("oci://{}/charts", front.address);
+        let profile = profile_for_chart(name, &url, "app", "1.0.0");
+        hub.apply(&with_chart_fields(profile, verification));
+    }
+    eventually(
+        || hub.get("release crowded"),
+        |release| release["spec"]["digest"] != "",
+    );
+    hub.await_failure("busy", "429 Too Many Requests");
+}

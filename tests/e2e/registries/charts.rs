@@ -56,6 +56,10 @@ fn a_range_sees_every_page_of_tags() {
         "" => with_link(page(&["1.0.0"]), "/repository/a/v2/app/tags/list?last=1"),
         _ => page(&[NEWEST]),
     });
+    let no_page_size = tags_front(&registry, |call| match &*call.parameter("n") {
+        "" => page(&["1.0.0", NEWEST]),
+        _ => Reply::error(400, "PAGINATION_NUMBER_INVALID"),
+    });
     let in_a_loop = tags_front(&registry, |_| with_link(page(&["1.0.0", NEWEST]), "?a=b"));
     let cases = [
         ("opaque-cursor", opaque_cursor),
@@ -66,6 +70,7 @@ fn a_range_sees_every_page_of_tags() {
             tags_front(&registry, |_| page(&["1.0.0", NEWEST])),
         ),
         ("wrong-path", wrong_path),
+        ("no-page-size", no_page_size),
         ("in-a-loop", in_a_loop),
     ];
 

@@ -18,6 +18,13 @@ const BUNDLE_MEDIA_TYPE_PREFIX: &str = "application/vnd.dev.sigstore.bundle";
 /// The predicate of a signature. An attestation is signed in the same way, but has another
 /// predicate, and does not vouch for the chart.
 const SIGN_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
+const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType";
+/// The artifact type of simple signing, and those in a list that does not know a referrer's own.
+const REFERRER_TYPES: [&str; 3] = [
+    "application/vnd.dev.cosign.artifact.sig.v1+json",
+    "application/vnd.oci.empty.v1+json",
+    "",
+];
 
 /// A key is valid only for the algorithms of its own kind, so it is safe to try them all.
 const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
@@ -32,6 +39,15 @@ const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
 pub fn is_signature_layer(layer: &Descriptor) -> bool {
     let media_type = layer.media_type.as_str();
     media_type == SIMPLE_SIGNING_MEDIA_TYPE || media_type.starts_with(BUNDLE_MEDIA_TYPE_PREFIX)
+}
+
+/// Returns whether an entry in a list of referrers may be a signature, by what it says of itself.
+pub fn looks_like_signature(referrer: &Descriptor) -> bool {
+    let artifact_type = referrer.artifact_type.as_deref().unwrap_or_default();
+    let has_fitting_type = REFERRER_TYPES.contains(&artifact_type)
+        || artifact_type.starts_with(BUNDLE_MEDIA_TYPE_PREFIX);
+    let predicate = referrer.annotation(PREDICATE_ANNOTATION);
+    has_fitting_type && predicate.is_none_or(|predicate| predicate == SIGN_PREDICATE)
 }
 
 /// The key in a `cosign.pub` file.

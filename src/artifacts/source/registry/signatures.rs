@@ -2,9 +2,9 @@
 
 use towline_model::Digest;
 
-use super::cosign::{PublicKey, is_signature_layer};
+use super::cosign::{PublicKey, is_signature_layer, looks_like_signature};
 use super::read_blob;
-use crate::registry::{self, Manifest, RegistryClient};
+use crate::registry::{self, Descriptor, Manifest, RegistryClient};
 use crate::source::error::Error;
 
 const MAX_REFERRERS: usize = 50;
@@ -17,8 +17,16 @@ pub async fn require_signature(
     signable: &[Digest],
 ) -> Result<(), Error> {
     let mut has_any_signature = false;
+    let mut outage = None;
     for &signed in signable {
-        for name in possible_signature_manifests(client, signed).await? {
+        // Registries that lack the API fail in many ways, so a failure does not end the search.
+        let referrers = client.referrers(signed).await.unwrap_or_else(|error| {
+            if error.is_outage() {
+                outage = Some(error);
+            }
+            Vec::new()
+        });
+        for name in possible_signature_manifests(client, signed, referrers).await? {
             let Some(manifest) = usable_manifest(client, &name).await? else {
                 continue;
             };
@@ -36,7 +44,9 @@ pub async fn require_signature(
         }
     }
 
-    if has_any_signature {
+    if let Some(error) = outage {
+        Err(error.into())
+    } else if has_any_signature {
         Err(Error::SignedByOtherKey)
     } else {
         Err(Error::Unsigned)
@@ -50,13 +60,14 @@ pub async fn require_signature(
 async fn possible_signature_manifests(
     client: &RegistryClient,
     signed: Digest,
+    mut referrers: Vec<Descriptor>,
 ) -> Result<Vec<String>, Error> {
-    // Registries that lack the API fail in many ways.
-    let mut referrers = client.referrers(signed).await.unwrap_or_default();
     let fallback_tag = format!("sha256-{}", signed.hex());
     if let Some(index) = usable_manifest(client, &fallback_tag).await? {
         referrers.extend(index.children);
     }
+    // A scanner may attach a report every day, and those must not crowd the signature out.
+    referrers.sort_by_key(|referrer| !looks_like_signature(referrer));
     referrers.truncate(MAX_REFERRERS);
 
     let mut names = vec![format!("{fallback_tag}.sig")];
