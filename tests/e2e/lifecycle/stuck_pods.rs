@@ -84,3 +84,28 @@ fn an_atomic_rollback_replaces_the_pod_that_the_failed_upgrade_left() {
     eventually_eq(|| image_of(&site, "db-1"), "good:1");
     assert_eq!(uid(&site, "pods/db-0"), untouched);
 }
+
+#[test]
+fn a_fix_reaches_a_set_whose_first_pod_crashes_on_the_revision_that_all_have() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let profile_with = |image: &str, strategy: &str| {
+        let set = stateful_set("db", image, &json!({"type": strategy}));
+        web_profile(&site, json!({"extra": [set]}))
+    };
+    apply_and_wait(&hub, &profile_with("good:1", "RollingUpdate"));
+    let unready = json!({"metadata": {"annotations": {"simulate": "unready"}}});
+    patch(&site, "pods/db-0", &unready);
+    let container = json!({
+        "name": "db", "image": "good:1", "imageID": "", "ready": false, "restartCount": 3,
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+    });
+    let crashing = json!({"status": {"containerStatuses": [container]}});
+    patch(&site, "pods/db-0/status", &crashing);
+    hub.await_release("web", |status| status["health"] != "Healthy");
+
+    apply_and_wait(&hub, &profile_with("good:2", "RollingUpdate"));
+    assert_eq!(image_of(&site, "db-0"), "good:2");
+
+    // The partition that this took is no obstacle to a strategy that allows none.
+    apply_and_wait(&hub, &profile_with("good:2", "OnDelete"));
+}

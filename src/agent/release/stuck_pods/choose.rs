@@ -29,6 +29,9 @@ pub struct BlockingPod<'a> {
     pub pod: &'a Value,
     /// How long it may go on holding up the update before it counts as stuck.
     pub patience: Duration,
+    /// Whether the controller could create it anew on the old revision. In a set that has no
+    /// `rollingUpdate`, it does so below as many ordinals as there are pods on that revision.
+    pub may_return_unchanged: bool,
 }
 
 /// Returns the pod that the update of `set` waits for, if deleting it would let the update go on.
@@ -51,12 +54,18 @@ pub fn find_blocking_pod<'a>(set: &Value, pods: &'a [Value]) -> Option<BlockingP
     } else {
         lowest_unready(&replicas)?
     };
-    let partition = &spec["updateStrategy"]["rollingUpdate"]["partition"];
-    if index < partition.as_u64().unwrap_or(0) || revision_of(pod) == update_revision {
+    let rolling_update = &spec["updateStrategy"]["rollingUpdate"];
+    if index < rolling_update["partition"].as_u64().unwrap_or(0)
+        || revision_of(pod) == update_revision
+    {
         return None;
     }
-    let patience = patience_with(pod, set, &replicas);
-    Some(BlockingPod { pod, patience })
+    let current_count = set["status"]["currentReplicas"].as_u64().unwrap_or(0);
+    Some(BlockingPod {
+        pod,
+        patience: patience_with(pod, set, &replicas),
+        may_return_unchanged: rolling_update.is_null() && index < current_count,
+    })
 }
 
 fn desired_count(set: &Value) -> u64 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Preconditions};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use towline_model::{ReleaseKey, health};
 
@@ -121,10 +121,24 @@ impl StuckPodReplacer<'_> {
             return Ok(());
         };
         self.reporter.add_stored_masks(ledger.masks.as_ref());
+        if blocking.may_return_unchanged {
+            self.set_default_partition(&target, &set).await?;
+        }
         let pod = collection.item(blocking.pod);
         self.delete_if_unchanged(&pod, blocking.pod).await?;
         let message = format!("deleted {pod}, which was stuck on an old revision of {target}");
         self.reporter.event("PodReplaced", &message);
+        Ok(())
+    }
+
+    /// Gives the set the partition that it would have if its chart named no strategy at all. Every
+    /// pod is then created on the new revision.
+    async fn set_default_partition(&self, target: &ApiTarget, set: &Value) -> Result<()> {
+        let patch = json!({
+            "metadata": {"resourceVersion": metadata::resource_version(set)},
+            "spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}},
+        });
+        self.api.merge(target, &patch).await?;
         Ok(())
     }
 
