@@ -17,15 +17,25 @@ impl Change {
     /// generation, which starts another attempt and makes the earlier reports out of date.
     pub async fn give_remedy(&mut self, row: &ClusterRow, order: &AssignedRemedy) -> Result<()> {
         let mut plan = Plan::clone(&*self.tx.full_plan(&row.plan.shared).await?);
-        plan.assignment.add_remedy(order)?;
-
+        let status = row.statuses.get(&order.key);
         let counter = row.plan.stamp.counter + 1;
         let mut generations = row.plan.generations.clone();
+        let mut is_spent = false;
         for (key, generation) in plan.assignment.keys().zip(&mut generations) {
             if *key == order.key {
+                is_spent = status.is_some_and(|status| {
+                    status.generation == *generation && status.history.was_applied
+                });
                 *generation = counter;
             }
         }
+
+        // The new generation would put in force again what the release was once applied with.
+        if is_spent {
+            let remedies = &mut plan.assignment.remedies;
+            remedies.retain(|assigned| assigned.key != order.key);
+        }
+        plan.assignment.add_remedy(order)?;
 
         let plan = Arc::new(plan);
         let replacement = [(&plan, row.plan.shared.digest)];

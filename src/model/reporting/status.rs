@@ -117,8 +117,13 @@ impl ReleaseStatus {
             _ => now,
         };
         let earlier_fault = earlier.and_then(|earlier| earlier.history.fault);
+        let was_applied = earlier.is_some_and(|earlier| {
+            earlier.generation == self.generation
+                && (earlier.state == ReleaseState::Applied || earlier.history.was_applied)
+        });
         self.history = StatusHistory {
             since,
+            was_applied: was_applied && self.state != ReleaseState::Applied,
             fault: self.fault_after(earlier_fault),
         };
 
@@ -193,6 +198,9 @@ pub struct StatusHistory {
     /// that the hub can tell a recovery from a first success.
     #[serde(default, skip_serializing_if = "is_default", rename = "trouble")]
     pub fault: Option<FaultKind>,
+    /// Whether this same generation was applied and no longer is, as after a change at the site.
+    #[serde(default, skip_serializing_if = "is_default", rename = "applied")]
+    pub was_applied: bool,
 }
 
 /// The states and healths that count as a fault.

@@ -104,3 +104,26 @@ fn an_upgrade_is_freed_from_a_failure_limit_a_damaged_record_and_a_terminating_n
     hub.wait("profile/web", "healthy");
     assert!(!exists(&site, "configmaps/held"));
 }
+
+#[test]
+fn a_remedy_that_is_spent_does_not_come_back_with_the_next() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let secret = |zone: &str| referenced_object("Secret", "local", json!({"zone": zone}));
+    create_namespace(&site);
+    create(&site, "secrets", &secret("north"));
+    let migration = hook("migrate", "pre-install,pre-upgrade", "fail");
+    let mut web = web_profile(&site, json!({"hooks": [migration]}));
+    web["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "SiteSecret", "name": "local"}]);
+    web["spec"]["maxConsecutiveFailures"] = 1.into();
+    hub.apply(&web);
+    follow_advice(&hub, "web", " --skip-hooks");
+    hub.wait("profile/web", "healthy");
+
+    // The site's own change makes an upgrade within the same generation.
+    patch(&site, "secrets/local", &secret("south"));
+    hub.await_failure("web", "pre-upgrade hook");
+    let failed_job = uid(&site, "jobs/migrate");
+    hub.run(&format!("unblock {}/web --cluster edge", site.namespace))
+        .ok();
+    await_recreated(&site, "jobs/migrate", &failed_job);
+}
