@@ -2,6 +2,8 @@
 
 use super::*;
 
+const KEPT_WITH_DATA: &str = "towline.dev/kept-with-data";
+
 fn service(name: &str, spec: &Value) -> String {
     let service = json!({
         "apiVersion": "v1",
@@ -279,4 +281,85 @@ fn objects_move_between_releases_whichever_goes_first_and_keep_their_identity() 
     // An object that its owner still wants is not taken.
     hub.apply(&release("four", &objects_of("four")));
     hub.await_failure("four", "/three owns it");
+}
+
+/// A StatefulSet with a volume, and the Secret that opens it.
+fn database(name: &str, secret_name: &str) -> [String; 2] {
+    let container = json!({
+        "name": "db",
+        "image": "db",
+        "envFrom": [{"secretRef": {"name": secret_name}}],
+    });
+    let claim: Value = serde_json::from_str(&volume_claim("data")).unwrap();
+    let set = json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": name},
+        "spec": {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {
+                "metadata": {"labels": {"app": name}},
+                "spec": {"containers": [container]},
+            },
+            "volumeClaimTemplates": [claim],
+        },
+    });
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name},
+        "stringData": {"password": secret_name},
+    });
+    [set.to_string(), secret.to_string()]
+}
+
+#[test]
+fn a_volume_keeps_its_password_when_its_workload_goes_early_or_is_taken() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let release = |name, set, secret| with_objects(&site, name, &database(set, secret));
+    apply_and_wait(&hub, &release("web", "old", "first"));
+    fill_quota(&site, json!({"count/statefulsets.apps": "1"}));
+    apply_and_wait(&hub, &release("web", "new", "second"));
+    assert_eq!(names(&site, "statefulsets"), ["new"]);
+    assert!(exists(&site, "secrets/first"));
+
+    // Another release takes the StatefulSet before the old one drops the Secret.
+    let mut web = with_objects(&site, "web", &[]);
+    web["spec"]["dependsOn"] = json!(["taker"]);
+    apply_together(&hub, &[&web, &release("taker", "new", "third")]);
+    hub.wait("profile/web", "healthy");
+    assert!(exists(&site, "secrets/second"));
+
+    // A password is not given up even for a place in a quota.
+    let secret_count = names(&site, "secrets").len();
+    delete(&site, "resourcequotas/full");
+    fill_quota(&site, json!({"secrets": secret_count.to_string()}));
+    let room_for_a_record = json!({"secrets": (secret_count + 1).to_string()});
+    let change = json!({"spec": {"hard": room_for_a_record}});
+    patch(&site, "resourcequotas/full", &change);
+    let hard = || site.get("resourcequotas/full")["status"]["hard"].clone();
+    eventually_eq(hard, room_for_a_record);
+    hub.apply(&release("taker", "newest", "fourth"));
+    let label = || site.get("secrets/third")["metadata"]["labels"][KEPT_WITH_DATA].clone();
+    eventually_eq(label, "true");
+}
+
+#[test]
+fn an_object_that_was_left_for_a_release_goes_with_it_unless_its_owner_wants_it_back() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let objects = ["dropped", "wanted"].map(|name| config_map(name, &json!({})));
+    apply_and_wait(&hub, &with_objects(&site, "web", &objects));
+    let original = uid(&site, "configmaps/wanted");
+
+    let values = json!({"extra": objects, "hooks": [hook("check", "pre-install", "fail")]});
+    let taker = site.app_profile("taker", "1.0.0", &values);
+    apply_together(&hub, &[&with_objects(&site, "web", &[]), &taker]);
+    hub.wait("profile/web", "healthy");
+    hub.await_failure("taker", "pre-install hook");
+    assert!(exists(&site, "configmaps/dropped"));
+
+    apply_and_wait(&hub, &with_objects(&site, "web", &objects[1..]));
+    delete_and_wait(&hub, "taker");
+    assert!(!exists(&site, "configmaps/dropped"));
+    assert_eq!(uid(&site, "configmaps/wanted"), original);
 }

@@ -128,7 +128,7 @@ impl Site {
     /// Returns the API path of a resource in the releases' namespace, such as `configmaps/web`.
     pub fn path(&self, resource: &str) -> String {
         let group = match resource.split(['/', '?']).next() {
-            Some("deployments" | "daemonsets") => "apis/apps",
+            Some("deployments" | "daemonsets" | "statefulsets") => "apis/apps",
             Some("jobs") => "apis/batch",
             _ => "api",
         };

@@ -19,7 +19,9 @@ use super::outages::{is_namespace_held_by_outage, set_aside_unreachable};
 use crate::release::attempt::{Reporter, WaitDeadline};
 use crate::release::concurrency::{in_parallel, lock};
 use crate::release::error::{Error, Result};
-use crate::release::helm::marks::{has_keep_policy, is_kept_with_data, is_owned_by};
+use crate::release::helm::marks::{
+    has_keep_policy, is_kept_with_data, is_owned_by, owning_release,
+};
 use crate::release::helm::{InventoryEntry, Record, namespace_has_records};
 use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{ApiTarget, ClusterAccess, LiveObject, ObjectRef};
@@ -189,6 +191,26 @@ impl Deleter<'_> {
         Ok(kept)
     }
 
+    /// Deletes some of the `outgoing` objects ahead of the others. Only all of them together show
+    /// which Secret opens which volume, so their data is protected first.
+    pub(super) async fn delete_early(
+        &self,
+        entries: Vec<&InventoryEntry>,
+        outgoing: &[&InventoryEntry],
+        how: DeleteOptions<'_>,
+    ) -> Result<()> {
+        let mut concerns_data = false;
+        for entry in &entries {
+            let target = self.cluster.resolve_in_any_version(&entry.object).await?;
+            concerns_data |= entry.object.is_secret() || target.is_some_and(|it| may_use_data(&it));
+        }
+        if concerns_data {
+            Box::pin(self.protect_data_of_all(outgoing, &how)).await?;
+        }
+        Box::pin(self.delete_all(entries, how)).await?;
+        Ok(())
+    }
+
     /// Takes out of `entries` the objects that another release is about to take, and marks them as
     /// released. Returns a phrase for each.
     async fn hand_over(
@@ -208,7 +230,7 @@ impl Deleter<'_> {
                     && !is_being_deleted(&live.json)
                     && wanted.iter().any(|object| refers_to(object, &live.target))
                 {
-                    release_object(self.cluster.profile_api, &live.target, self.key).await?;
+                    release_object(self.cluster.profile_api, &live).await?;
                     handed_over.push(format!("{} for the release {taker}", live.target));
                     lock(self.kept).push(live.target);
                 } else {
@@ -344,15 +366,20 @@ impl Deleter<'_> {
         if self.spared_ids.contains(&entry.object.id()) {
             return Ok(None);
         }
-        let live = self.cluster.find_live(&entry.object).await?;
-        Ok(live.filter(|live| {
-            // One object can go by two names, such as an old and a new apiVersion.
-            let remains = how
-                .remaining
-                .iter()
-                .any(|tracked| tracked.is_same_object(live));
-            is_owned_by(&live.json, self.key) && !remains
-        }))
+        let Some(live) = self.cluster.find_live(&entry.object).await? else {
+            return Ok(None);
+        };
+        // One object can go by two names, such as an old and a new apiVersion.
+        let mut remaining = how.remaining.iter();
+        if remaining.any(|tracked| tracked.is_same_object(&live)) {
+            return Ok(None);
+        }
+        // What was left for this release goes with it, although it never got as far as taking that.
+        // But its order to delete data does not cover the data of another release.
+        let is_ours = is_owned_by(&live.json, self.key)
+            || (how.data_policy == DataPolicy::Keep
+                && Box::pin(self.handover.is_left_behind(&live)).await?);
+        Ok(is_ours.then_some(live))
     }
 
     /// Whether `object` is a Namespace or a CRD that would take with it the agent, any release, or
@@ -426,12 +453,22 @@ impl Deleter<'_> {
     }
 
     /// Like [`Self::find_deletable`], with the whole object if it can name a claim or a Secret.
+    ///
+    /// If data is kept, it also returns a workload that another release has taken already. The
+    /// volumes of that may still be opened by the Secrets of this release.
     async fn read_deletable(
         &self,
         entry: &InventoryEntry,
         how: &DeleteOptions<'_>,
     ) -> Result<Option<LiveObject>> {
-        let Some(mut live) = self.find_deletable(entry, how).await? else {
+        let mut found = self.find_deletable(entry, how).await?;
+        if found.is_none() && how.data_policy == DataPolicy::Keep {
+            found = self.cluster.find_live(&entry.object).await?.filter(|live| {
+                let is_taken = owning_release(&live.json).is_some_and(|owner| owner != *self.key);
+                is_taken && may_use_data(&live.target)
+            });
+        }
+        let Some(mut live) = found else {
             return Ok(None);
         };
         if may_use_data(&live.target)

@@ -17,7 +17,7 @@ use towline_model::ReleaseKey;
 use crate::release::concurrency::lock;
 use crate::release::error::Result;
 use crate::release::helm::InventoryEntry;
-use crate::release::helm::marks::{has_keep_policy, is_kept_with_data};
+use crate::release::helm::marks::{has_keep_policy, is_kept_with_data, owning_release};
 use crate::release::kubernetes::metadata::annotation;
 use crate::release::kubernetes::{ApiServer, ApiTarget, LiveObject, ObjectRef, StateStore};
 use crate::release::state::Ledger;
@@ -143,6 +143,32 @@ impl<'a> Handover<'a> {
         }
     }
 
+    /// Whether the object's owner has left it for another release, and has not wanted it back.
+    pub async fn is_left_behind(&self, live: &LiveObject) -> Result<bool> {
+        let owner = owning_release(&live.json).filter(|owner| is_released(&live.json, owner));
+        let Some(owner) = owner else {
+            return Ok(false);
+        };
+        match Ledger::find(self.store, &owner).await {
+            Ok(ledger) => {
+                let mut listed = ledger.iter().flat_map(|ledger| &ledger.inventory);
+                Ok(!listed.any(|entry| refers_to(&entry.object, &live.target)))
+            }
+            Err(error) if error.is_unusable_state() => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns the objects that another release has, other than those it is known to go on having.
+    pub async fn outgoing_of(&self, owner: &ReleaseKey) -> Result<Vec<InventoryEntry>> {
+        let mut entries = self.inventory_of(owner).await?.unwrap_or_default();
+        let wanted = timeout(DELETION_DELAY, self.neighbours.wanted_objects(owner)).await;
+        if let Ok(Some(wanted)) = wanted {
+            entries.retain(|entry| !wanted.iter().any(|it| it.is_same_object(&entry.object)));
+        }
+        Ok(entries)
+    }
+
     /// Whether an object that `owner` gives up is for the caller to delete. It is better to wait
     /// for the owner, whose own work may yet fail, but not if the owner waits too.
     pub fn must_delete_for(&self, owner: &ReleaseKey, live: &Value) -> bool {
@@ -176,10 +202,11 @@ impl<'a> Handover<'a> {
     }
 }
 
-/// Marks an object as one that `owner` has left for another release to take.
-pub async fn release_object(api: &ApiServer, target: &ApiTarget, owner: &ReleaseKey) -> Result<()> {
-    let metadata = json!({"annotations": {RELEASED_BY: owner.to_string()}});
-    api.merge_metadata_as_towline(target, metadata).await
+/// Marks an object as one that its owner has left for another release to take.
+pub async fn release_object(api: &ApiServer, live: &LiveObject) -> Result<()> {
+    let owner = owning_release(&live.json).map(|owner| owner.to_string());
+    let metadata = json!({"annotations": {RELEASED_BY: owner}});
+    api.merge_metadata_as_towline(&live.target, metadata).await
 }
 
 fn is_released(live: &Value, owner: &ReleaseKey) -> bool {

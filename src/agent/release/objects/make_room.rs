@@ -201,7 +201,16 @@ impl WaveApplier<'_> {
                 remaining: &remaining,
                 ..DeleteOptions::default()
             };
-            Box::pin(deleter.delete_all(vec![&holder.entry], how)).await?;
+            let others_outgoing;
+            let outgoing = if holder.owner == *self.applier.key {
+                context.outgoing()
+            } else {
+                others_outgoing = deleter.handover.outgoing_of(&holder.owner).await?;
+                others_outgoing.iter().collect()
+            };
+            deleter
+                .delete_early(vec![&holder.entry], &outgoing, how)
+                .await?;
         }
         Ok(())
     }
@@ -246,15 +255,8 @@ impl WaveApplier<'_> {
         context: &WaveContext<'_>,
         wave: &[TrackedObject],
     ) -> Error {
-        let is_among = |objects: &[ChartObject], entry: &InventoryEntry| {
-            let id = entry.object.id();
-            objects.iter().any(|object| object.reference().id() == id)
-        };
-        let mut outgoing: Vec<_> = context
-            .inventory
-            .iter()
-            .filter(|entry| entry.object.group() == "apps" && !is_among(context.objects, entry))
-            .collect();
+        let mut outgoing = context.outgoing();
+        outgoing.retain(|entry| entry.object.group() == "apps");
         let mut changes = self.monitor.subscribe();
         while !outgoing.is_empty() {
             for new in wave {
@@ -292,9 +294,26 @@ impl WaveApplier<'_> {
             remaining: &remaining,
             ..DeleteOptions::default()
         };
-        Box::pin(self.applier.deleter.delete_all(entries, how)).await?;
-        Ok(())
+        let deleter = &self.applier.deleter;
+        deleter
+            .delete_early(entries, &context.outgoing(), how)
+            .await
     }
+}
+
+impl<'a> WaveContext<'a> {
+    /// Returns the objects that are to be pruned after the last wave.
+    fn outgoing(&self) -> Vec<&'a InventoryEntry> {
+        let entries = self.inventory.iter();
+        entries
+            .filter(|entry| !is_among(self.objects, entry))
+            .collect()
+    }
+}
+
+fn is_among(objects: &[ChartObject], entry: &InventoryEntry) -> bool {
+    let mut references = objects.iter().map(ChartObject::reference);
+    references.any(|object| object.is_same_object(&entry.object))
 }
 
 impl RefusedObject<'_> {
