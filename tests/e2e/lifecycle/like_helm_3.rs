@@ -78,6 +78,8 @@ impl Installation<'_> {
             "EDITED=2",
             "ADDED=1",
         ]);
+        let volume = json!({"spec": {"template": {"spec": {"volumes": [{"name": "added"}]}}}});
+        self.kubectl(&["patch", "deployment/volumes", "-p", &volume.to_string()]);
         let widget = format!("widgets.{}/grown", api_group(self.site));
         for (object, change) in [
             (
@@ -172,6 +174,99 @@ fn objects_end_up_as_with_helm_3_whoever_installed_them() {
         assert_contains(message, "selector differs in spec.selector.hash");
         assert_eq!(message.matches("differs").count(), 2, "{message}");
         assert_not_contains(message, "could not be checked");
+    }
+}
+
+/// Installs or upgrades the release `web` with Helm 3, and returns a profile with the same values.
+fn deploy_objects_with_helm(site: &Site, objects: &[&Value]) -> Value {
+    let values = values_with(objects);
+    let mut helm = site.cluster.command("helm3", &site.namespace);
+    helm.args(["upgrade", "--install", "--create-namespace", "web"])
+        .args(["tests/charts/app", "--values=-"]);
+    run(&mut helm, values.to_string().as_bytes()).ok();
+    web_profile(site, values)
+}
+
+fn values_with(objects: &[&Value]) -> Value {
+    let texts: Vec<_> = objects.iter().map(ToString::to_string).collect();
+    json!({"extra": texts})
+}
+
+/// A workload with no pods, whose one container has the variables `names`.
+fn workload(kind: &str, names: &[&str]) -> Value {
+    let variables: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
+    let labels = json!({"app": "idle"});
+    let container = json!({"name": "app", "image": "app:1", "env": variables});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "idle"}, "spec": {
+        "replicas": 0,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+    }})
+}
+
+#[test]
+fn dropping_an_immutable_field_of_an_adopted_object_is_a_change() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let mut set = workload("StatefulSet", &["KEPT"]);
+    set["spec"]["serviceName"] = "idle".into();
+    let mut parallel = set.clone();
+    parallel["spec"]["podManagementPolicy"] = "Parallel".into();
+    deploy_objects_with_helm(&site, &[&parallel]);
+
+    let mut profile = web_profile(&site, values_with(&[&set]));
+    hub.apply(&profile);
+    hub.await_failure("web", "which is immutable");
+
+    profile["metadata"]["annotations"] = json!({"towline.dev/recreate": "true"});
+    apply_and_wait(&hub, &profile);
+    let policy = "get statefulset/idle --output=jsonpath={.spec.podManagementPolicy}";
+    let policy = format!("{policy} --namespace={}", site.namespace);
+    assert_eq!(site.cluster.kubectl(&policy, "").ok(), "OrderedReady");
+}
+
+#[test]
+fn what_others_set_stays_in_objects_that_were_restored_without_their_managers() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let kubectl = |arguments: &[&str]| {
+        let mut kubectl = site.cluster.command("kubectl", &site.namespace);
+        run(kubectl.args(arguments), b"").ok()
+    };
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "keys"},
+        "data": {"filled": "", "ours": "YQ=="},
+    });
+    let deployment = workload("Deployment", &["A"]);
+    let adopting = deploy_objects_with_helm(&site, &[&secret, &deployment]);
+    for (object, mut change) in [
+        (
+            "secret/keys",
+            json!({"data": {"filled": "Yg==", "ours": "Yg=="}}),
+        ),
+        ("deployment/idle", json!({"spec": {"replicas": 1}})),
+    ] {
+        change["metadata"] = json!({"managedFields": [{}]});
+        kubectl(&["patch", object, "--type=merge", "-p", &change.to_string()]);
+    }
+    let assert_kept = || {
+        assert_eq!(site.get("secrets/keys")["data"]["filled"], "Yg==");
+        let replicas = "--output=jsonpath={.spec.replicas}";
+        assert_eq!(kubectl(&["get", "deployment/idle", replicas]), "1");
+    };
+
+    apply_and_wait(&hub, &with_drift_repair(adopting));
+    eventually_eq(
+        || site.get("secrets/keys")["data"]["ours"].take(),
+        json!("YQ=="),
+    );
+    assert_kept();
+
+    // The first upgrade has no record of who wrote what, and the second has one of unknown writers.
+    for names in [["A", "B"], ["A", "C"]] {
+        let values = values_with(&[&secret, &workload("Deployment", &names)]);
+        apply_and_wait(&hub, &with_drift_repair(web_profile(&site, values)));
+        assert_kept();
     }
 }
 

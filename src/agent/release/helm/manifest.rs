@@ -151,6 +151,11 @@ impl ChartObject {
         self.json_text == other.json_text
     }
 
+    /// Whether any of its fields may be null. This spares parsing it.
+    pub fn may_have_nulls(&self) -> bool {
+        self.json_text.contains("\":null")
+    }
+
     /// Parses the object anew at each call.
     pub fn to_json(&self) -> Value {
         let mut deserializer = serde_json::Deserializer::from_str(&self.json_text);

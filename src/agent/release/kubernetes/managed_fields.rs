@@ -13,10 +13,20 @@ pub const HELM_MANAGER: &str = "helm";
 pub const TOWLINE_MANAGER: &str = "towline";
 /// The names under which Helm writes from within Flux and Fleet.
 const EMBEDDED_HELM_MANAGERS: [&str; 2] = ["helm-controller", "fleetagent"];
+/// The first apply to an object without `managedFields` gives this manager all that was there.
+const UNKNOWN_MANAGER: &str = "before-first-apply";
 
 /// Returns all entries of a live object.
 pub fn entries(live: &Value) -> &[Value] {
     json::items(&live["metadata"]["managedFields"])
+}
+
+/// Whether the API server does not note who writes to the object, so that anyone may have.
+///
+/// That is so after a restore without `managedFields`, and for an object that is too large for
+/// them. Before Kubernetes 1.30, it is also so while a list has two items with one key.
+pub fn is_untracked(live: &Value) -> bool {
+    entries(live).is_empty()
 }
 
 /// Returns the subresource through which an entry was written, or `""` for the object itself.
@@ -125,9 +135,16 @@ fn names_item(set_key: &str, item: &Value) -> bool {
         .is_ok_and(|keys| keys.iter().all(|(key, value)| item[key] == *value))
 }
 
-/// Returns JSON pointers to the fields that were last written through the `scale` subresource.
+/// Returns JSON pointers to the fields that were last written through the `scale` subresource, or
+/// that may have been.
 pub fn scaled_fields(live: &Value) -> Vec<String> {
     let mut pointers = Vec::new();
+    let has_untraced_replicas = |entry: &Value| {
+        entry["manager"] == UNKNOWN_MANAGER && !entry["fieldsV1"]["f:spec"]["f:replicas"].is_null()
+    };
+    if is_untracked(live) || entries(live).iter().any(has_untraced_replicas) {
+        pointers.push("/spec/replicas".to_owned());
+    }
     for entry in entries(live) {
         if subresource(entry) == "scale" {
             collect_pointers(&entry["fieldsV1"], "", &mut pointers);

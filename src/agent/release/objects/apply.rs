@@ -161,11 +161,9 @@ impl<'a> Applier<'a> {
         live: &Value,
         drops_fields: bool,
     ) -> Result<Written> {
-        if drops_fields {
-            write.remove_dropped_fields(live).await?;
-        }
+        let is_removal_left = drops_fields && !write.remove_dropped_fields(live).await?;
         // Without the earlier manifest, only `managedFields` tell what the chart used to set.
-        if write.previous.is_none() {
+        if write.previous.is_none() || is_removal_left {
             write
                 .change_owners(live.clone(), managed_fields::merge_helm_entries)
                 .await?;
@@ -218,17 +216,19 @@ impl<'a> Applier<'a> {
     ) -> Result<Option<Value>> {
         let api = self.cluster.profile_api;
         let target = write.target;
-        if drops_fields || write.object.reference().is_job() || !write.exclusions.is_empty() {
+        if drops_fields
+            || write.object.may_have_nulls()
+            || write.object.reference().is_job()
+            || !write.exclusions.is_empty()
+        {
             return api.get(target).await;
         }
         let Some(metadata) = api.get_metadata(target).await? else {
             return Ok(None);
         };
         // Another manager may have filled in what the chart leaves empty.
-        if managed_fields::entries_of_others(&metadata)
-            .next()
-            .is_some()
-        {
+        let first_other = managed_fields::entries_of_others(&metadata).next();
+        if first_other.is_some() || managed_fields::is_untracked(&metadata) {
             return api.get(target).await;
         }
         Ok(Some(metadata))

@@ -6,6 +6,8 @@ use serde_json::{Map, Value};
 use crate::release::json;
 use crate::release::kubernetes::managed_fields;
 
+const QUANTITIES: [&str; 3] = ["cpu", "ephemeral-storage", "memory"];
+
 /// How a filled field is kept from being erased.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum KeepBy {
@@ -31,6 +33,10 @@ pub fn copy_filled_fields(wanted: &mut Value, previous: &Value, live: &Value) {
 
 /// Returns the set of fields of each manager who may fill in blanks.
 fn field_sets_of_fillers<'a>(wanted: &Value, live: &'a Value) -> Vec<&'a Value> {
+    if managed_fields::is_untracked(live) {
+        // An empty set stands for all fields.
+        return vec![&Value::Null];
+    }
     // A person who gives a value to an empty setting has made it drift. One who supplies a key to a
     // Secret or a ConfigMap has not.
     let may_person_fill = wanted["apiVersion"] == "v1"
@@ -85,16 +91,10 @@ fn keep_filled_in_map(
             .iter()
             .filter_map(|set| set_for_field(set, &field))
             .collect();
-        // The tool that installed the release owns the chart's earlier value, but did not fill it.
-        let is_anothers = !sets_below.is_empty() && live[key] != previous[key];
+        let is_anothers = !sets_below.is_empty() && !is_charts_own(key, &live[key], &previous[key]);
         let is_filled = is_blank(value) && !is_blank(&live[key]) && is_anothers;
-        // Helm 3 creates a label that is null as an empty one, and removes it at the next upgrade.
-        let is_spent_null =
-            value.is_null() && previous.get(key).is_some() && live.get(key).is_none();
         let is_owned_singly = field_sets.iter().any(|set| set.get(&field).is_some());
-        if is_spent_null {
-            keys_to_leave_out.push(key.clone());
-        } else if !is_filled {
+        if !is_filled {
             keep_filled(value, &previous[key], &live[key], &sets_below, keep_by);
         } else if keep_by == KeepBy::LeavingOut && is_owned_singly {
             keys_to_leave_out.push(key.clone());
@@ -104,6 +104,17 @@ fn keep_filled_in_map(
     }
     for key in keys_to_leave_out {
         wanted.remove(&key);
+    }
+}
+
+/// Whether a live value is what the chart had put there. Another manager can own such a value
+/// without having filled it in, as the tool that installed the release does.
+fn is_charts_own(key: &str, live: &Value, previous: &Value) -> bool {
+    // The API server adds defaults to maps and lists, and it respells quantities.
+    if previous.is_object() || previous.is_array() || QUANTITIES.contains(&key) {
+        !is_blank(previous)
+    } else {
+        live == previous
     }
 }
 

@@ -15,6 +15,15 @@ pub struct Merge {
     is_built_in: bool,
     /// The paths at and below which the live object conflicts with the chart.
     conflicts: Vec<String>,
+    others_items: OthersItems,
+}
+
+/// What becomes of the items that others have added to a list with a conflict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OthersItems {
+    Stay,
+    /// They go if one of the chart's items is missing, since they may be that one under a new name.
+    MayGo,
 }
 
 /// The three versions of one value.
@@ -32,16 +41,21 @@ impl Merge {
         Self {
             is_built_in,
             conflicts: Vec::new(),
+            others_items: OthersItems::Stay,
         }
     }
 
     /// Makes it remove what the chart does not set, around fields that the API server has refused.
-    pub fn resolving(self, invalid_fields: &[String]) -> Self {
+    pub fn resolving(self, invalid_fields: &[String], others_items: OthersItems) -> Self {
         let conflicts = invalid_fields
             .iter()
             .filter_map(|field| enclosing_path(field))
             .collect();
-        Self { conflicts, ..self }
+        Self {
+            conflicts,
+            others_items,
+            ..self
+        }
     }
 
     /// Returns `live` with every field of `wanted`.
@@ -113,14 +127,14 @@ impl Merge {
     /// one that it follows now.
     fn merge_items(&self, keys: ListKeys, live: &[Value], wanted: &[Value], path: &str) -> Value {
         let live_of_wanted = keys.counterparts(wanted, live);
-        // Where one of ours is missing, another's item may be that one under a new name.
         let is_any_missing = wanted
             .iter()
             .zip(&live_of_wanted)
             .any(|(item, live_index)| {
                 live_index.is_none() && find_port_by_name(item, live, path).is_none()
             });
-        let keeps_others = !is_any_missing || !self.is_in_conflict(path);
+        let keeps_others =
+            self.others_items == OthersItems::Stay || !is_any_missing || !self.is_in_conflict(path);
         let wanted_keys: BTreeSet<_> = wanted.iter().map(|item| keys.key(item)).collect();
         let is_anothers = |item: &Value| !wanted_keys.contains(&keys.key(item));
 
@@ -258,7 +272,8 @@ mod tests {
         for case in cases {
             let live = json!({"spec": case.live});
             let wanted = json!({"spec": case.wanted});
-            let merge = Merge::new(true).resolving(&[case.invalid_field.to_owned()]);
+            let merge =
+                Merge::new(true).resolving(&[case.invalid_field.to_owned()], OthersItems::MayGo);
             let merged = merge.all_fields(&live, &wanted);
             assert_eq!(merged["spec"], case.expected, "{}", case.name);
         }

@@ -32,6 +32,7 @@ mod holders;
 mod list_keys;
 mod make_room;
 mod merge;
+mod nulls;
 mod outages;
 mod refused_fields;
 mod waves;

@@ -20,7 +20,8 @@ use super::additions::{AddedBy, keep_additions};
 use super::blanks::copy_filled_fields;
 use super::desired;
 use super::dropped::{drops_anything, remove_dropped};
-use super::merge::Merge;
+use super::merge::{Merge, OthersItems};
+use super::nulls::remove_spent_nulls;
 use super::refused_fields::RefusedFields;
 use crate::release::error::{Error, Result};
 use crate::release::helm::ChartObject;
@@ -88,7 +89,7 @@ impl Written {
 enum PatchScope<'a> {
     AllFields,
     /// All fields, in place of whatever the live object has around these invalid ones.
-    ResolvingConflicts(&'a [String]),
+    ResolvingConflicts(&'a [String], OthersItems),
     /// Only those that the chart has changed, which is how Helm 3 patches a custom resource.
     ChangedFields,
 }
@@ -123,16 +124,20 @@ impl ObjectWrite<'_> {
 
     /// Removes the dropped fields from `live`, which is the whole object. The chart's other changes
     /// go in the same patch, so that a workload's pods are replaced only once.
-    pub async fn remove_dropped_fields(&self, live: &Value) -> Result<()> {
+    ///
+    /// Returns `false` if the patch is invalid in a way that the write which follows will either
+    /// mend or report.
+    pub async fn remove_dropped_fields(&self, live: &Value) -> Result<bool> {
         let scope = if self.is_built_in() {
             PatchScope::AllFields
         } else {
             PatchScope::ChangedFields
         };
         match self.patch(live, scope).await {
-            // What is invalid here is either mended or reported by the write that follows.
-            Err(error) if !error.is_invalid() => Err(error),
-            _ => Ok(()),
+            Ok(_) => Ok(true),
+            // An apply would not meet an immutable field that another manager keeps in place.
+            Err(error) if error.is_invalid() && error.immutable_fields().is_empty() => Ok(false),
+            Err(error) => Err(error),
         }
     }
 
@@ -150,6 +155,9 @@ impl ObjectWrite<'_> {
         let previous = self.previous_json();
         desired::preserve_others_changes(&mut wanted, live, &previous, self.exclusions);
         keep_additions(&mut wanted, &previous, live, added_by);
+        if self.object.may_have_nulls() {
+            remove_spent_nulls(&mut wanted, &self.without_dropped(live), self.is_built_in());
+        }
         wanted
     }
 
@@ -255,9 +263,11 @@ impl ObjectWrite<'_> {
         };
 
         if !refusal.invalid_fields().is_empty() && refusal.immutable_fields().is_empty() {
-            let scope = PatchScope::ResolvingConflicts(refusal.invalid_fields());
-            if let Ok(answer) = self.patch(live, scope).await {
-                return Ok(Written::whole(answer));
+            for others_items in [OthersItems::Stay, OthersItems::MayGo] {
+                let scope = PatchScope::ResolvingConflicts(refusal.invalid_fields(), others_items);
+                if let Ok(answer) = self.patch(live, scope).await {
+                    return Ok(Written::whole(answer));
+                }
             }
         }
         if self.may_leave_edits()
@@ -350,27 +360,31 @@ impl ObjectWrite<'_> {
     }
 
     fn merge(&self, live: &Value, scope: PatchScope<'_>) -> Value {
-        let is_built_in = self.is_built_in();
         let wanted = self.wanted(Some(live));
-        // Unlike `wanted`, this lacks only what the chart itself lacks.
+        let remaining = self.without_dropped(live);
+        let merge = Merge::new(self.is_built_in());
+        match scope {
+            PatchScope::AllFields => merge.all_fields(&remaining, &wanted),
+            PatchScope::ResolvingConflicts(fields, others_items) => merge
+                .resolving(fields, others_items)
+                .all_fields(&remaining, &wanted),
+            PatchScope::ChangedFields => {
+                merge.changed_fields(&remaining, &self.previous_json(), &wanted)
+            }
+        }
+    }
+
+    /// Returns `live` without the fields that the chart has dropped.
+    fn without_dropped(&self, live: &Value) -> Value {
+        // Unlike what is wanted, this lacks only what the chart itself lacks.
         let complete = self.replacement(live);
         let mut remaining = live.clone();
         for earlier in self.earlier_versions() {
             let mut earlier = self.rendered(earlier);
             desired::disown_others_fields(&mut earlier, live, self.exclusions);
-            remove_dropped(&mut remaining, &earlier, &complete, is_built_in);
+            remove_dropped(&mut remaining, &earlier, &complete, self.is_built_in());
         }
-
-        let merge = Merge::new(is_built_in);
-        match scope {
-            PatchScope::AllFields => merge.all_fields(&remaining, &wanted),
-            PatchScope::ResolvingConflicts(fields) => {
-                merge.resolving(fields).all_fields(&remaining, &wanted)
-            }
-            PatchScope::ChangedFields => {
-                merge.changed_fields(&remaining, &self.previous_json(), &wanted)
-            }
-        }
+        remaining
     }
 
     fn earlier_versions(&self) -> impl Iterator<Item = &ChartObject> {

@@ -46,3 +46,39 @@ data:
   edited: "1"
   dropped: "1"
   {{- end }}
+---
+{{ include "deployment" "blanked" }}
+    spec:
+      nodeSelector: {disk: {{ ternary "null" "fast" .Values.next }}, os: linux}
+      containers:
+        - name: app
+          image: app:1
+          {{- if .Values.next }}
+          livenessProbe: null
+          ports: []
+          resources: {limits: {cpu: null, memory: 1Gi}}
+          {{- else }}
+          livenessProbe: {httpGet: {port: 80}}
+          ports: [{containerPort: 80}]
+          resources: {limits: {cpu: 1, memory: 1Gi}}
+          {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: nulls}
+spec:
+  {{- if .Values.next }}
+  selector: {app: web, track: null, zone: null}
+  {{- else }}
+  selector: {app: web, track: stable}
+  {{- end }}
+  ports: [{port: 80}]
+---
+{{ include "deployment" "volumes" }}
+    spec:
+      containers: [{name: app, image: "app:1"}]
+      {{- if .Values.next }}
+      volumes: [{name: settings, configMap: {name: settings}}, {name: scratch}]
+      {{- else }}
+      volumes: [{name: settings}]
+      {{- end }}
