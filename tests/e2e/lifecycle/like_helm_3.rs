@@ -271,6 +271,32 @@ fn what_others_set_stays_in_objects_that_were_restored_without_their_managers() 
 }
 
 #[test]
+fn a_rollback_undoes_changes_to_an_object_whose_managers_are_not_recorded() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    // An apply is refused for the repeated variable, so nothing starts a record of managers.
+    let mut deployment = workload("Deployment", &["A", "A"]);
+    let resources = "/spec/template/spec/containers/0/resources";
+    deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({});
+    deploy_objects_with_helm(&site, &[&deployment]);
+    let namespace = &site.namespace;
+    let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/idle");
+    let no_managers = json!({"metadata": {"managedFields": [{}]}});
+    site.cluster.request("PATCH", &path, &no_managers);
+    let installed = site.cluster.get(&path)["spec"].take();
+
+    deployment["spec"]["replicas"] = 1.into();
+    *deployment.pointer_mut(resources).unwrap() = json!({"limits": {"memory": "1Ki"}});
+    let mut values = values_with(&[&deployment]);
+    values["hooks"] = json!([hook("check", "post-upgrade", "fail")]);
+    hub.apply(&with_options(
+        web_profile(&site, values),
+        &json!({"atomic": true}),
+    ));
+    hub.await_failure("web", "rolled back");
+    eventually_eq(|| site.cluster.get(&path)["spec"].take(), installed);
+}
+
+#[test]
 fn drift_is_found_and_repaired_in_an_object_that_an_apply_refuses() {
     let (hub, site, _agent) = start_with_chart();
     let ours = Installation {

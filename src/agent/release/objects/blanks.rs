@@ -18,17 +18,17 @@ enum KeepBy {
     Copying,
 }
 
-/// Changes `wanted` so that applying it erases nothing that was filled in. `previous` is the object
-/// as it was last applied, or null.
-pub fn keep_filled_fields(wanted: &mut Value, previous: &Value, live: &Value) {
+/// Changes `wanted` so that applying it erases nothing that was filled in. `earlier` has the object
+/// as it was last applied, and as a failed revision since then has it.
+pub fn keep_filled_fields(wanted: &mut Value, earlier: &[&Value], live: &Value) {
     let field_sets = field_sets_of_fillers(wanted, live);
-    keep_filled(wanted, previous, live, &field_sets, KeepBy::LeavingOut);
+    keep_filled(wanted, earlier, live, &field_sets, KeepBy::LeavingOut);
 }
 
 /// Copies what was filled in into `wanted`, which is to replace the live object whole.
-pub fn copy_filled_fields(wanted: &mut Value, previous: &Value, live: &Value) {
+pub fn copy_filled_fields(wanted: &mut Value, earlier: &[&Value], live: &Value) {
     let field_sets = field_sets_of_fillers(wanted, live);
-    keep_filled(wanted, previous, live, &field_sets, KeepBy::Copying);
+    keep_filled(wanted, earlier, live, &field_sets, KeepBy::Copying);
 }
 
 /// Returns the set of fields of each manager who may fill in blanks.
@@ -52,7 +52,7 @@ fn field_sets_of_fillers<'a>(wanted: &Value, live: &'a Value) -> Vec<&'a Value> 
 /// this place, where an empty set means that the manager owns all that is here.
 fn keep_filled(
     wanted: &mut Value,
-    previous: &Value,
+    earlier: &[&Value],
     live: &Value,
     field_sets: &[&Value],
     keep_by: KeepBy,
@@ -61,16 +61,19 @@ fn keep_filled(
         return;
     }
     match wanted {
-        Value::Object(entries) => keep_filled_in_map(entries, previous, live, field_sets, keep_by),
+        Value::Object(entries) => keep_filled_in_map(entries, earlier, live, field_sets, keep_by),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                let previous_item = matching_item(previous, item, index);
+                let earlier_items: Vec<_> = earlier
+                    .iter()
+                    .map(|list| matching_item(list, item, index))
+                    .collect();
                 let live_item = matching_item(live, item, index);
                 let item_sets: Vec<_> = field_sets
                     .iter()
                     .filter_map(|set| set_for_item(set, live_item))
                     .collect();
-                keep_filled(item, previous_item, live_item, &item_sets, keep_by);
+                keep_filled(item, &earlier_items, live_item, &item_sets, keep_by);
             }
         }
         _ => {}
@@ -79,7 +82,7 @@ fn keep_filled(
 
 fn keep_filled_in_map(
     wanted: &mut Map<String, Value>,
-    previous: &Value,
+    earlier: &[&Value],
     live: &Value,
     field_sets: &[&Value],
     keep_by: KeepBy,
@@ -91,11 +94,15 @@ fn keep_filled_in_map(
             .iter()
             .filter_map(|set| set_for_field(set, &field))
             .collect();
-        let is_anothers = !sets_below.is_empty() && !is_charts_own(key, &live[key], &previous[key]);
+        let earlier_values: Vec<_> = earlier.iter().map(|map| &map[key]).collect();
+        let is_own = earlier_values
+            .iter()
+            .any(|earlier| is_charts_own(key, &live[key], earlier));
+        let is_anothers = !sets_below.is_empty() && !is_own;
         let is_filled = is_blank(value) && !is_blank(&live[key]) && is_anothers;
         let is_owned_singly = field_sets.iter().any(|set| set.get(&field).is_some());
         if !is_filled {
-            keep_filled(value, &previous[key], &live[key], &sets_below, keep_by);
+            keep_filled(value, &earlier_values, &live[key], &sets_below, keep_by);
         } else if keep_by == KeepBy::LeavingOut && is_owned_singly {
             keys_to_leave_out.push(key.clone());
         } else {
@@ -109,12 +116,12 @@ fn keep_filled_in_map(
 
 /// Whether a live value is what the chart had put there. Another manager can own such a value
 /// without having filled it in, as the tool that installed the release does.
-fn is_charts_own(key: &str, live: &Value, previous: &Value) -> bool {
+fn is_charts_own(key: &str, live: &Value, earlier: &Value) -> bool {
     // The API server adds defaults to maps and lists, and it respells quantities.
-    if previous.is_object() || previous.is_array() || QUANTITIES.contains(&key) {
-        !is_blank(previous)
+    if earlier.is_object() || earlier.is_array() || QUANTITIES.contains(&key) {
+        !is_blank(earlier)
     } else {
-        live == previous
+        live == earlier
     }
 }
 
@@ -202,18 +209,14 @@ mod tests {
         ];
         for (case, kind, manager, expected) in cases {
             let mut wanted = wanted_object(kind, &rendered);
-            keep_filled_fields(
-                &mut wanted,
-                &Value::Null,
-                &live_object(&live, manager, &owned),
-            );
+            keep_filled_fields(&mut wanted, &[], &live_object(&live, manager, &owned));
             assert_eq!(wanted["data"], *expected, "{case}");
         }
 
         let mut replacement = wanted_object("Secret", &rendered);
         copy_filled_fields(
             &mut replacement,
-            &Value::Null,
+            &[],
             &live_object(&live, "operator", &owned),
         );
         assert_eq!(
@@ -240,11 +243,7 @@ mod tests {
         ];
         for (case, owned, expected) in cases {
             let mut wanted = wanted_object("Widget", &rendered);
-            keep_filled_fields(
-                &mut wanted,
-                &Value::Null,
-                &live_object(&live, "operator", &owned),
-            );
+            keep_filled_fields(&mut wanted, &[], &live_object(&live, "operator", &owned));
             assert_eq!(wanted["data"], expected, "{case}");
         }
     }

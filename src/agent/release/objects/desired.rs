@@ -46,12 +46,13 @@ pub fn as_rendered(object: &ChartObject, target: &ApiTarget, key: &ReleaseKey) -
 /// Changes `wanted` so that applying it over `live` undoes nothing that others may change:
 /// controllers, an autoscaler, and whoever edits the fields in `exclusions`.
 ///
-/// `previous` is the object as it was last applied, or null. A new number of replicas in the chart
-/// does overrule an autoscaler.
+/// `previous` is the object as it was last applied, and `attempted` as a failed revision since then
+/// has it. Either may be null. A new number of replicas in the chart does overrule an autoscaler.
 pub fn preserve_others_changes(
     wanted: &mut Value,
     live: &Value,
     previous: &Value,
+    attempted: &Value,
     exclusions: &[DriftExclusion],
 ) {
     for pointer in excluded_pointers(wanted, live, exclusions) {
@@ -64,13 +65,17 @@ pub fn preserve_others_changes(
 
     for pointer in managed_fields::scaled_fields(live) {
         let number = wanted.pointer(&pointer);
-        if number == previous.pointer(&pointer) || number == Some(&Value::Null) {
+        let is_left_by_failure = attempted.pointer(&pointer).is_some_and(|attempted| {
+            Some(attempted) != number && Some(attempted) == live.pointer(&pointer)
+        });
+        let is_unchanged = number == previous.pointer(&pointer) && !is_left_by_failure;
+        if is_unchanged || number == Some(&Value::Null) {
             json::remove_at(wanted, &pointer);
         }
     }
 
     remove_placeholders(wanted);
-    keep_filled_fields(wanted, previous, live);
+    keep_filled_fields(wanted, &[previous, attempted], live);
 }
 
 /// Clears the fields of an `earlier` revision's object that are now for others to change, so that

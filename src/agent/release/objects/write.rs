@@ -153,7 +153,8 @@ impl ObjectWrite<'_> {
     fn wanted_over(&self, live: &Value, added_by: AddedBy) -> Value {
         let mut wanted = self.rendered(self.object);
         let previous = self.previous_json();
-        desired::preserve_others_changes(&mut wanted, live, &previous, self.exclusions);
+        let attempted = self.attempted_json();
+        desired::preserve_others_changes(&mut wanted, live, &previous, &attempted, self.exclusions);
         keep_additions(&mut wanted, &previous, live, added_by);
         if self.object.may_have_nulls() {
             remove_spent_nulls(&mut wanted, &self.without_dropped(live), self.is_built_in());
@@ -164,7 +165,8 @@ impl ObjectWrite<'_> {
     /// Returns what is to take the place of the whole `live` object.
     pub fn replacement(&self, live: &Value) -> Value {
         let mut wanted = self.rendered(self.object);
-        copy_filled_fields(&mut wanted, &self.previous_json(), live);
+        let earlier = [&self.previous_json(), &self.attempted_json()];
+        copy_filled_fields(&mut wanted, &earlier, live);
         wanted
     }
 
@@ -394,6 +396,11 @@ impl ObjectWrite<'_> {
     fn previous_json(&self) -> Value {
         self.previous
             .map_or(Value::Null, |previous| self.rendered(previous))
+    }
+
+    fn attempted_json(&self) -> Value {
+        self.attempted
+            .map_or(Value::Null, |attempted| self.rendered(attempted))
     }
 
     fn rendered(&self, object: &ChartObject) -> Value {
