@@ -68,6 +68,8 @@ pub fn kubectl(cluster: &Cluster, namespace: &str, line: &str, input: &str) -> O
     serde_json::to_writer(&file, &config).unwrap();
 
     let mut command = Command::new("kubectl");
+    // The kinds that one chart has defined must not be remembered for the next.
+    command.env("KUBECACHEDIR", cluster.kubeconfig.with_file_name(namespace));
     command.env("KUBECONFIG", file.path()).args(line.split(' '));
     run(&mut command, input.as_bytes())
 }

@@ -17,8 +17,9 @@ const MAX_REPORTED_FIELDS: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Same,
-    /// The only differences are in fields that Helm 3 and Helm 4 render differently themselves.
-    RenderedAsByHelm4,
+    /// The only differences are intended. towline keeps a CRD that a chart drops, and renders as
+    /// Helm 4 does.
+    DifferentByDesign,
     Different,
     RefusedByHelm,
 }
@@ -26,7 +27,7 @@ pub enum Verdict {
 impl Verdict {
     /// Whether both clusters can go on to an upgrade.
     pub fn is_alike(self) -> bool {
-        matches!(self, Self::Same | Self::RenderedAsByHelm4)
+        matches!(self, Self::Same | Self::DifferentByDesign)
     }
 }
 
@@ -92,15 +93,17 @@ impl ClusterPair {
             return Verdict::Same;
         }
 
-        if is_applied && self.helm != "helm" {
-            let by_helm_4 = self.render("helm", case);
-            let by_helm_3 = self.render(self.helm, case);
-            if paths
-                .iter()
-                .all(|path| by_helm_3.get(path) != by_helm_4.get(path))
-            {
-                println!("{name}: only Helm 4's rendering differs, in {paths:?}");
-                return Verdict::RenderedAsByHelm4;
+        if is_applied {
+            let count = paths.len();
+            paths.retain(|path| !is_of_dropped_crd(path, &helms));
+            if !paths.is_empty() {
+                let by_peer = self.render(self.helm, case);
+                let by_helm_4 = self.render("helm", case);
+                paths.retain(|path| by_peer.get(path) == by_helm_4.get(path));
+            }
+            if paths.is_empty() {
+                println!("{name}: {count} fields differ by design");
+                return Verdict::DifferentByDesign;
             }
         }
 
@@ -215,6 +218,14 @@ impl ClusterPair {
     }
 }
 
+/// Whether `path` is within a CRD that Helm's cluster does not have.
+fn is_of_dropped_crd(path: &str, helms: &Fields) -> bool {
+    path.split_once("\".").is_some_and(|(object, _)| {
+        object.starts_with("\"CustomResourceDefinition\"")
+            && !helms.contains_key(&format!("{object}\".kind"))
+    })
+}
+
 /// Removes whatever of a release could affect the next chart.
 fn clean_up(cluster: &Cluster, namespace: &str) {
     let run_kubectl = |line: &str| kubectl(cluster, namespace, line, "");
@@ -271,7 +282,7 @@ fn release_custom_resources(cluster: &Cluster) -> Vec<String> {
 #[derive(Default)]
 pub struct Tally {
     same: usize,
-    rendered_as_by_helm_4: usize,
+    different_by_design: usize,
     refused_by_helm: usize,
     different: Vec<String>,
 }
@@ -280,7 +291,7 @@ impl Tally {
     pub fn add(&mut self, case: &CorpusCase, verdict: Verdict) {
         match verdict {
             Verdict::Same => self.same += 1,
-            Verdict::RenderedAsByHelm4 => self.rendered_as_by_helm_4 += 1,
+            Verdict::DifferentByDesign => self.different_by_design += 1,
             Verdict::RefusedByHelm => self.refused_by_helm += 1,
             Verdict::Different => self.different.push(case.name.clone()),
         }
@@ -288,10 +299,9 @@ impl Tally {
 
     pub fn print(&self, steps: &str) {
         println!(
-            "{steps}: {} are the same, {} differ only as Helm 4 renders them, {} differ, \
-             and Helm refuses {}",
+            "{steps}: {} are the same, {} differ by design, {} differ otherwise, and Helm refuses {}",
             self.same,
-            self.rendered_as_by_helm_4,
+            self.different_by_design,
             self.different.len(),
             self.refused_by_helm
         );
