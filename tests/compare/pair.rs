@@ -17,8 +17,8 @@ const MAX_REPORTED_FIELDS: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Same,
-    /// The only differences are intended. towline keeps a CRD that a chart drops, and renders as
-    /// Helm 4 does.
+    /// The only differences are intended. towline keeps a CRD that a chart drops, renders as
+    /// Helm 4 does, and waits between Argo CD's sync waves.
     DifferentByDesign,
     Different,
     RefusedByHelm,
@@ -80,6 +80,10 @@ impl ClusterPair {
         }
 
         let status = self.deploy_with_towline(case);
+        if waits_for_olm(&status) {
+            println!("{name}: differs by design, {}", status["message"]);
+            return Verdict::DifferentByDesign;
+        }
         let ours = installed_fields(self.site.cluster, &self.site.namespace);
         let helms = installed_fields(self.helm_cluster, &self.site.namespace);
         let mut paths = differing_paths(&ours, &helms, &self.random_fields);
@@ -189,7 +193,7 @@ impl ClusterPair {
         entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
         hub.apply(&profile("rel", &[entry]));
         hub.await_release("rel", |status| {
-            status["state"] == "Applied" || status["state"] == "Failed"
+            status["state"] == "Applied" || status["state"] == "Failed" || waits_for_olm(status)
         })
     }
 
@@ -216,6 +220,12 @@ impl ClusterPair {
             .map(|(path, _)| path.replace(".stringData.", ".data."))
             .collect()
     }
+}
+
+/// Whether a wave waits for the Operator Lifecycle Manager, which no test cluster runs.
+fn waits_for_olm(status: &Value) -> bool {
+    let message = status["message"].as_str().unwrap_or_default();
+    status["state"] == "Applying" && message.contains("OLM has not reported")
 }
 
 /// Whether `path` is within a CRD that Helm's cluster does not have.
