@@ -18,6 +18,9 @@ const IMMUTABILITY_PHRASES: [&str; 7] = [
     "can not be less than",
 ];
 
+/// The field that the API server blames if the result of a patch cannot be decoded.
+pub const PATCH_FIELD: &str = "patch";
+
 /// What the API server said was wrong with a request. `Error`'s methods describe the fields.
 #[derive(Debug, Clone)]
 pub struct ApiRefusal {
@@ -58,9 +61,11 @@ impl ApiRefusal {
 /// Returns the fields of `causes` if every one of them is about immutability, and otherwise none.
 fn parse_immutable_fields(causes: &[StatusCause]) -> Vec<String> {
     let is_about_immutability = |cause: &StatusCause| {
-        IMMUTABILITY_PHRASES
-            .iter()
-            .any(|phrase| cause.message.contains(phrase))
+        // The cause of a patch that cannot be decoded quotes the whole object, with any words.
+        cause.field != PATCH_FIELD
+            && IMMUTABILITY_PHRASES
+                .iter()
+                .any(|phrase| cause.message.contains(phrase))
     };
     if !causes.iter().all(is_about_immutability) {
         return Vec::new();
@@ -113,6 +118,11 @@ mod tests {
                 "named twice",
                 vec![selector.clone(); 2],
                 vec!["spec.selector"],
+            ),
+            (
+                "an object that is quoted",
+                vec![cause("patch", r#"{"immutable":false}"#)],
+                vec![],
             ),
             ("another fault too", vec![selector, replicas], vec![]),
         ];

@@ -14,8 +14,8 @@
 mod api_refusal;
 mod conflict;
 
-use api_refusal::ApiRefusal;
 pub use api_refusal::UnreachableWebhook;
+use api_refusal::{ApiRefusal, PATCH_FIELD};
 use http::StatusCode;
 use towline_model::Remedy;
 use towline_model::text::root_cause;
@@ -196,7 +196,7 @@ impl Error {
 
     /// Whether the result of a patch is not an object of its kind.
     pub(crate) fn is_undecodable_patch(&self) -> bool {
-        self.invalid_fields() == ["patch"]
+        self.invalid_fields() == [PATCH_FIELD]
     }
 
     /// Whether the attempt failed before it reached the release's own webhook configurations. If
