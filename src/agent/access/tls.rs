@@ -14,10 +14,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use secrecy::ExposeSecret;
+use towline_artifacts::http::check_dates_and_purpose;
 use x509_parser::parse_x509_certificate;
 
 use super::kubeconfig::{certificates, read_data_or_file};
@@ -145,22 +144,6 @@ impl ServerCertVerifier for KubeconfigVerifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.standard.supported_verify_schemes()
-    }
-}
-
-fn check_dates_and_purpose(leaf: &[u8], now: UnixTime) -> Result<(), CertificateError> {
-    let (_, leaf) = parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
-    let now = now.as_secs() as i64;
-    if now < leaf.validity().not_before.timestamp() {
-        return Err(CertificateError::NotValidYet);
-    }
-    if now > leaf.validity().not_after.timestamp() {
-        return Err(CertificateError::Expired);
-    }
-    match leaf.extended_key_usage() {
-        Ok(None) => Ok(()),
-        Ok(Some(usage)) if usage.value.server_auth || usage.value.any => Ok(()),
-        _ => Err(CertificateError::InvalidPurpose),
     }
 }
 

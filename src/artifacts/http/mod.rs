@@ -19,4 +19,4 @@ pub use request::{ByteStream, Request, RequestBody, StreamedBody};
 pub use request::{basic_authorization, bearer_authorization};
 pub use response::{MIN_BYTES_PER_PERIOD, Response};
 pub use retry::{RetrySchedule, is_transient};
-pub use tls::Trust;
+pub use tls::{Trust, check_dates_and_purpose};

@@ -121,7 +121,7 @@ impl ServerCertVerifier for Verifier {
 }
 
 /// Makes the checks that the search for a chain would have made on the certificate itself.
-fn check_dates_and_purpose(der: &[u8], now: UnixTime) -> Result<(), CertificateError> {
+pub fn check_dates_and_purpose(der: &[u8], now: UnixTime) -> Result<(), CertificateError> {
     let (_, certificate) =
         x509_parser::parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
 
