@@ -3,7 +3,7 @@
 //! Start at `waves`, which applies all objects of a revision in order. It hands each one to the
 //! `Applier` in `apply`, and waits in `crds` for kinds that the cluster does not serve yet. The
 //! `Deleter` in `delete` prunes and uninstalls, and `outages` gets it past APIServices that are
-//! down. `finalizers` deals with what does not go.
+//! down. `data_protection` runs before a deletion, and `finalizers` deals with what does not go.
 //!
 //! If an outgoing object is in the way of a new one, `make_room` deletes it early. `holders` finds
 //! it, by the evidence that `conflicts` weighs. `handover` lets an object pass to another release.
@@ -23,6 +23,7 @@ mod apply;
 mod blanks;
 mod conflicts;
 mod crds;
+mod data_protection;
 mod delete;
 pub mod desired;
 mod dropped;
