@@ -191,7 +191,7 @@ impl Error {
             StatusCode::SERVICE_UNAVAILABLE,
             StatusCode::GATEWAY_TIMEOUT,
         ];
-        self.api_refusal().is_some() && !PASSING.into_iter().any(|status| self.has_status(status))
+        self.is_api_refusal() && !PASSING.into_iter().any(|status| self.has_status(status))
     }
 
     /// Whether the result of a patch is not an object of its kind.

@@ -24,7 +24,7 @@ pub fn entries(live: &Value) -> &[Value] {
 /// Whether the API server does not note who writes to the object, so that anyone may have.
 ///
 /// That is so after a restore without `managedFields`, and for an object that is too large for
-/// them. Before Kubernetes 1.30, it is also so while a list has two items with one key.
+/// them. On Kubernetes 1.25, it is also so while a list has two items with one key.
 pub fn is_untracked(live: &Value) -> bool {
     entries(live).is_empty()
 }

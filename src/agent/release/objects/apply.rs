@@ -170,7 +170,7 @@ impl<'a> Applier<'a> {
         }
         let mut written = write.send(Some(live)).await?;
         if written.is_applied_server_side {
-            written.answer = write.forget_patches(written.answer).await?;
+            written.answer = write.drop_other_helm_managers(written.answer).await?;
         }
         Ok(written)
     }

@@ -15,7 +15,7 @@
 //! | --- | --- |
 //! | `desired` | Builds the JSON that is sent. |
 //! | `blanks`, `additions` | Keep what others have filled in or added. |
-//! | `refused_fields` | Leaves out unknown fields and nulls. |
+//! | `refused_fields`, `nulls` | Leave out unknown fields and nulls. |
 //! | `dropped`, `merge`, `list_keys` | Merge an object as Helm 3 would. |
 
 mod additions;

@@ -10,7 +10,7 @@ use super::list_keys::ListKeys;
 
 /// Removes from `wanted` each null whose key `live` lacks. The other nulls stay, so that an upgrade
 /// does not change what the install made of them.
-pub fn remove_spent_nulls(wanted: &mut Value, live: &Value, is_built_in: bool) {
+pub fn remove_nulls_of_absent_keys(wanted: &mut Value, live: &Value, is_built_in: bool) {
     if is_built_in {
         visit(wanted, live, "");
     } else {

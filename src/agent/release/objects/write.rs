@@ -4,7 +4,7 @@
 //! But it refuses much that Helm 3's plain creates and patches do not:
 //!
 //! - a list with two items of one key, such as a variable or a port that is named twice, or with an
-//!   item that has no key. Before Kubernetes 1.30, it also refuses such a list in the live object;
+//!   item that has no key. Kubernetes 1.25 also refuses such a list in the live object;
 //! - unknown fields, and nulls in custom resources;
 //! - a change that conflicts with a default, such as the strategy `Recreate`;
 //! - an object that is too large together with its `managedFields`;
@@ -21,7 +21,7 @@ use super::blanks::copy_filled_fields;
 use super::desired;
 use super::dropped::{drops_anything, remove_dropped};
 use super::merge::{Merge, OthersItems};
-use super::nulls::remove_spent_nulls;
+use super::nulls::remove_nulls_of_absent_keys;
 use super::refused_fields::RefusedFields;
 use crate::release::error::{Error, Result};
 use crate::release::helm::ChartObject;
@@ -69,6 +69,7 @@ pub struct Written {
     pub unknown_fields: Vec<String>,
     /// Whether edits were left in place that count as drift.
     pub is_partial: bool,
+    /// Whether an apply got through, and not a create or a patch.
     pub is_applied_server_side: bool,
 }
 
@@ -98,7 +99,9 @@ impl ObjectWrite<'_> {
     /// Makes the object agree with the chart. `live` is the object or its metadata, if it was read.
     pub async fn send(&self, live: Option<&Value>) -> Result<Written> {
         let mut written = self.send_json(|| self.wanted(live)).await?;
+        // Only an upgrade keeps additions that count as drift.
         if let Some(live) = live
+            && self.purpose == Purpose::Deploy
             && managed_fields::entries_of_others(live).next().is_some()
         {
             let without_edits = self.wanted_over(live, AddedBy::KnownControllers);
@@ -157,7 +160,11 @@ impl ObjectWrite<'_> {
         desired::preserve_others_changes(&mut wanted, live, &previous, &attempted, self.exclusions);
         keep_additions(&mut wanted, &previous, live, added_by);
         if self.object.may_have_nulls() {
-            remove_spent_nulls(&mut wanted, &self.without_dropped(live), self.is_built_in());
+            remove_nulls_of_absent_keys(
+                &mut wanted,
+                &self.without_dropped(live),
+                self.is_built_in(),
+            );
         }
         wanted
     }
@@ -214,8 +221,11 @@ impl ObjectWrite<'_> {
                 Err(refusal) => refusal,
             };
             rounds_left -= 1;
+            if rounds_left == 0 || self.must_fail(&refusal) {
+                return Err(refusal);
+            }
             let sent = refused.remove_from(wanted());
-            if rounds_left == 0 || self.must_fail(&refusal) || !refused.learn(&refusal, sent) {
+            if !refused.learn(&refusal, sent) {
                 return Err(refusal);
             }
         }
@@ -297,13 +307,14 @@ impl ObjectWrite<'_> {
     /// Whether it is enough to make the chart's own changes. A custom resource's controller may
     /// have made an edit that cannot be undone, such as growing a disk.
     fn may_leave_edits(&self) -> bool {
-        let is_as_previous = match (self.previous, self.attempted) {
+        // The changes are told from the running revision, so a failed one must add no others.
+        let has_no_third_version = match (self.previous, self.attempted) {
             (Some(previous), Some(attempted)) => {
                 attempted.has_same_content(previous) || attempted.has_same_content(self.object)
             }
             (previous, _) => previous.is_some(),
         };
-        self.purpose == Purpose::Deploy && !self.is_built_in() && is_as_previous
+        self.purpose == Purpose::Deploy && !self.is_built_in() && has_no_third_version
     }
 
     /// Patches the object, which was last seen as `live`. Sends nothing if nothing would change.
@@ -356,7 +367,7 @@ impl ObjectWrite<'_> {
 
     /// Makes the applied fields Helm's alone. Helm 4 would otherwise report a conflict with the
     /// patches that were sent under its own name.
-    pub async fn forget_patches(&self, answer: Value) -> Result<Value> {
+    pub async fn drop_other_helm_managers(&self, answer: Value) -> Result<Value> {
         self.change_owners(answer, managed_fields::without_other_helm_entries)
             .await
     }
