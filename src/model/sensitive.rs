@@ -21,6 +21,11 @@ impl<T> Sensitive<T> {
     pub fn expose(&self) -> &T {
         &self.0
     }
+
+    /// Works like [`Self::expose`], and gives the content up.
+    pub fn into_inner(self) -> T {
+        self.0
+    }
 }
 
 impl<T> fmt::Debug for Sensitive<T> {
