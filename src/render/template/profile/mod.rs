@@ -4,6 +4,7 @@
 //! whose result varies are not available. The functions in `resources` are added, which reach the
 //! objects that the profile's `templateResourceRefs` name.
 
+mod reads;
 mod resources;
 
 use std::collections::HashMap;
@@ -88,6 +89,17 @@ impl ProfileTemplates {
         self.definitions_by_text
             .insert(text.to_owned(), definitions);
         Ok(())
+    }
+
+    /// Returns paths such as `.Cluster.metadata.name`, under which lies everything that `text` can
+    /// read of its data. The empty path is all of it. The paths leave out what functions such as
+    /// `getResource` read. A text that cannot be parsed reads nothing.
+    pub fn data_paths(&mut self, text: &str) -> Vec<String> {
+        if self.parse(text).is_err() {
+            return Vec::new();
+        }
+        let top_level = self.definitions_by_text[text].get(TEMPLATE_NAME.as_bytes());
+        top_level.map_or_else(Vec::new, |template| reads::data_paths(template))
     }
 
     /// Renders `text` with `data` as its dot. Functions such as `getResource` find their objects
@@ -179,6 +191,33 @@ mod tests {
 
         let error = templates.render("{{ template `x` }}", &data()).unwrap_err();
         assert_eq!(error.message(), "template \"x\" not defined");
+    }
+
+    #[test]
+    fn the_paths_cover_all_that_a_template_can_read() {
+        let cases: [(&str, &[&str]); 8] = [
+            ("{{ .A.b | default $.C }}", &[".A.b", ".C"]),
+            ("{{ toYaml . }}{{ index $ `A` }}", &["", ""]),
+            ("{{ (index .A `b`).c }}", &[".A"]),
+            ("{{ $a := .A }}{{ $a.b }}", &[".A"]),
+            (
+                "{{ with .A }}{{ .b }}{{ $.C }}{{ else }}{{ .D }}{{ end }}",
+                &[".A", ".C", ".D"],
+            ),
+            (
+                "{{ range .A }}{{ . }}{{ end }}{{ if .B }}{{ .C }}{{ end }}",
+                &[".A", ".B", ".C"],
+            ),
+            (
+                "{{ define `x` }}{{ .b }}{{ end }}{{ template `x` .A }}",
+                &[".A"],
+            ),
+            ("{{ block `x` . }}{{ .A }}{{ end }}", &[""]),
+        ];
+        let mut templates = ProfileTemplates::default();
+        for (text, expected) in cases {
+            assert_eq!(templates.data_paths(text), expected, "{text}");
+        }
     }
 
     #[test]
