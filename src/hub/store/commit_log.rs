@@ -34,6 +34,12 @@ impl CommitFlags {
     pub const REVOCATION: Self = Self(128);
     /// The commit carried out an operator's command.
     pub const AUDITED: Self = Self(256);
+    /// The commit changed a document that templates can read.
+    pub const DOCUMENTS: Self = Self(512);
+    /// The commit deleted parts that no plan used.
+    pub const PARTS_COLLECTED: Self = Self(1024);
+    /// The commit left a cluster to be planned in the background.
+    pub const OUTDATED_PLANS: Self = Self(2048);
 
     /// Returns whether any bit of `flags` is set.
     pub fn has(self, flags: Self) -> bool {

@@ -60,8 +60,8 @@ pub use records::{
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, ApplySet, AuditEntry, Event, SiteInventory, StoredObject, StoredToken, TokenState,
-    UnconfirmedCredential,
+    Applicant, ApplySet, AuditEntry, ChangedDocuments, Event, SiteInventory, StoredObject,
+    StoredToken, TokenState, UnconfirmedCredential, document_label,
 };
 pub use transaction::Tx;
 

@@ -10,7 +10,7 @@ use super::cache::{CacheCounters, ClusterCache, ClusterEdits};
 use super::commit_log::{self, CommitFlags};
 use super::connection::{SqlTx, Value};
 use super::integrity::{Checksums, HistoryMark, Integrity};
-use super::tables::UnconfirmedSites;
+use super::tables::{ChangedDocuments, UnconfirmedSites};
 use super::{DataKey, Error, Event, Result, Store};
 
 /// A transaction, which gives a consistent view of the database. Dropping it without calling
@@ -29,6 +29,8 @@ pub struct Tx {
     pub(super) counters_at_start: CacheCounters,
     /// The clusters that the commit will write or delete.
     pub(super) cluster_edits: ClusterEdits,
+    /// The documents that this transaction has written or deleted.
+    pub(super) changed_documents: ChangedDocuments,
     /// The rows that the commit will add to `issued_assignments`.
     pub(super) pending_issued: Vec<Vec<Value>>,
     /// The events that the commit will add.
@@ -54,6 +56,7 @@ impl Tx {
             bypasses_cache: false,
             counters_at_start: store.cache.counters(),
             cluster_edits: ClusterEdits::new(),
+            changed_documents: ChangedDocuments::new(),
             pending_issued: Vec::new(),
             pending_events: Vec::new(),
             flags: CommitFlags::NONE,

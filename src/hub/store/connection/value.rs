@@ -45,6 +45,7 @@ macro_rules! args {
 pub(in crate::store) use args;
 
 /// A row of any table. Its columns count from 0, in the order in which `schema` lists them.
+#[derive(Clone)]
 pub struct Record(pub Vec<Value>);
 
 impl Record {

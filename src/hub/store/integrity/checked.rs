@@ -3,6 +3,8 @@
 //! Every write to such a table must go through these methods, which keep its checksum up to date.
 //! A checked read returns what the hub wrote, or else an error that names the table.
 
+use std::collections::HashMap;
+
 use futures::TryStreamExt;
 use sqlx::AssertSqlSafe;
 
@@ -102,22 +104,60 @@ impl Tx {
         table: &Table,
         key: Vec<Value>,
     ) -> Result<Option<Record>> {
-        let digest_key = row_digests_key(table, &key);
-        let row = self.unchecked_row(table, key).await?;
-        if self.checksums().await?.sums.is_none() {
-            return Ok(row);
+        Ok(self
+            .checked_rows_by_key(table, vec![key])
+            .await?
+            .pop()
+            .flatten())
+    }
+
+    /// Works like [`Self::checked_row`] for each of `keys`, and keeps their order.
+    pub(in crate::store) async fn checked_rows_by_key(
+        &mut self,
+        table: &Table,
+        keys: Vec<Vec<Value>>,
+    ) -> Result<Vec<Option<Record>>> {
+        let key_digests: Vec<u128> = keys.iter().map(|key| row_digest(table, key)).collect();
+        let mut rows = HashMap::new();
+        for row in self.unchecked_rows(table, keys).await? {
+            rows.insert(row_digest(table, &row.0[..table.key_width]), row);
+        }
+        if self.checksums().await?.sums.is_some() {
+            self.check_against_row_digests(table, &key_digests, &rows)
+                .await?;
+        }
+        Ok(key_digests
+            .iter()
+            .map(|digest| rows.get(digest).cloned())
+            .collect())
+    }
+
+    /// Fails unless `row_digests` lists exactly `rows` for the keys with these digests.
+    async fn check_against_row_digests(
+        &mut self,
+        table: &Table,
+        key_digests: &[u128],
+        rows: &HashMap<u128, Record>,
+    ) -> Result<()> {
+        let entry_keys = key_digests
+            .iter()
+            .map(|digest| args![format!("{digest:032x}")])
+            .collect();
+        let mut entries = HashMap::new();
+        for entry in self.unchecked_rows(&ROW_DIGESTS, entry_keys).await? {
+            entries.insert(entry.text(0)?.to_owned(), entry);
         }
 
-        let entry = self.unchecked_row(&ROW_DIGESTS, vec![digest_key]).await?;
-        let finding = match (&row, entry) {
-            (None, None) => return Ok(None),
-            (Some(found), Some(entry)) if row_digests_entry(table, &found.0) == entry.0 => {
-                return Ok(row);
-            }
-            (None, Some(_)) => "lacks a row that the table row_digests lists",
-            (Some(_), _) => "has a row that the table row_digests does not list",
-        };
-        Err(self.report_damage(table.damage(finding)))
+        for digest in key_digests {
+            let finding = match (rows.get(digest), entries.get(&format!("{digest:032x}"))) {
+                (None, None) => continue,
+                (Some(row), Some(entry)) if row_digests_entry(table, &row.0) == entry.0 => continue,
+                (None, Some(_)) => "lacks a row that the table row_digests lists",
+                (Some(_), _) => "has a row that the table row_digests does not list",
+            };
+            return Err(self.report_damage(table.damage(finding)));
+        }
+        Ok(())
     }
 
     /// Returns a whole table in the order of its key, after checking it against its checksum.

@@ -12,6 +12,7 @@ mod audit;
 mod censuses;
 mod charts;
 mod clusters;
+mod documents;
 mod events;
 mod inventories;
 mod keys;
@@ -26,6 +27,7 @@ mod unconfirmed;
 
 pub use applicants::Applicant;
 pub use audit::AuditEntry;
+pub use documents::{ChangedDocuments, document_label};
 pub use events::Event;
 pub use inventories::SiteInventory;
 pub use objects::{ApplySet, StoredObject};

@@ -6,8 +6,7 @@ use std::collections::BTreeSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use towline_model::{
-    Classifier, Document, DocumentId, HealthRule, ObjectId, RevisionHistory, Rollout, Secret,
-    SecretRef,
+    Classifier, Document, HealthRule, ObjectId, RevisionHistory, Rollout, Secret, SecretRef,
 };
 
 use crate::store::connection::args;
@@ -23,6 +22,11 @@ pub trait StoredObject: Serialize + DeserializeOwned + Send + Sync {
 
     /// Returns the object's name, which is unique within its kind.
     fn id(&self) -> String;
+
+    /// Returns the object as templates read it, if they can.
+    fn to_document(&self) -> Option<Document> {
+        None
+    }
 }
 
 /// The objects that were applied together under one name. Those that the next apply under that name
@@ -46,6 +50,10 @@ impl StoredObject for Document {
 
     fn id(&self) -> String {
         self.id.to_string()
+    }
+
+    fn to_document(&self) -> Option<Document> {
+        Some(self.clone())
     }
 }
 
@@ -79,6 +87,10 @@ impl StoredObject for Secret {
     fn id(&self) -> String {
         self.id.to_string()
     }
+
+    fn to_document(&self) -> Option<Document> {
+        Some(self.into())
+    }
 }
 
 impl StoredObject for ApplySet {
@@ -107,28 +119,43 @@ impl Tx {
 
     /// Returns the object of one kind that has this id.
     pub async fn object<T: StoredObject>(&mut self, id: &str) -> Result<Option<T>> {
-        // A template can ask for any name, and PostgreSQL refuses text that holds a NUL.
-        if id.contains('\0') {
-            return Ok(None);
+        let found = self.objects_by_id(&[id.to_owned()]).await?;
+        Ok(found.into_iter().next().flatten())
+    }
+
+    /// Works like [`Self::object`] for each of `ids`, and keeps their order.
+    pub async fn objects_by_id<T: StoredObject>(
+        &mut self,
+        ids: &[String],
+    ) -> Result<Vec<Option<T>>> {
+        // A template can ask for any name, and PostgreSQL refuses text that holds a NUL. No
+        // object has the empty id.
+        let key = |id: &String| args![T::KIND, if id.contains('\0') { "" } else { id }];
+        let rows = self
+            .checked_rows_by_key(&OBJECTS, ids.iter().map(key).collect())
+            .await?;
+
+        let mut objects = Vec::with_capacity(ids.len());
+        for (id, row) in ids.iter().zip(rows) {
+            objects.push(match row {
+                Some(row) => Some(self.key.unseal(&seal_label::<T>(id), row.into_sealed()?)?),
+                None => None,
+            });
         }
-        let Some(row) = self.checked_row(&OBJECTS, args![T::KIND, id]).await? else {
-            return Ok(None);
-        };
-        let object = self.key.unseal(&seal_label::<T>(id), row.into_sealed()?)?;
-        Ok(Some(object))
+        Ok(objects)
     }
 
     /// Creates or replaces an object.
     pub async fn save_object<T: StoredObject>(&mut self, object: &T) -> Result<()> {
-        self.note_inputs_changed();
         let id = object.id();
+        self.note_object_changed(&id, Some(object));
         let sealed = self.key.seal(&seal_label::<T>(&id), object)?;
         self.put_row(&OBJECTS, args![T::KIND, id, sealed]).await
     }
 
     /// Deletes an object, and returns whether it existed.
     pub async fn delete_object<T: StoredObject>(&mut self, id: &str) -> Result<bool> {
-        self.note_inputs_changed();
+        self.note_object_changed::<T>(id, None);
         let deleted_count = self
             .delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id])
             .await?;
@@ -141,17 +168,6 @@ impl Tx {
             Some(reference) => self.object(&reference.to_string()).await,
             None => Ok(None),
         }
-    }
-
-    /// Returns a document. Secrets are stored as a kind of their own, but this finds them too.
-    pub async fn document(&mut self, id: &DocumentId) -> Result<Option<Document>> {
-        if !id.is_secret() {
-            return self.object(&id.to_string()).await;
-        }
-        let secret: Option<Secret> = self
-            .object(&format!("{}/{}", id.namespace, id.name))
-            .await?;
-        Ok(secret.as_ref().map(Document::from))
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use towline_model::{Assignment, Digest, Plan};
 
 use crate::store::cache::plan_label;
 use crate::store::connection::{Value, args};
 use crate::store::schema::SHARED_PLANS;
-use crate::store::{ClusterRow, Result, SharedPlan, Store, Tx};
+use crate::store::{ClusterPlan, ClusterRow, Result, SharedPlan, Store, Tx};
 
 impl Store {
     /// Returns a shared plan in full. It takes a connection only if the plan is not in memory.
@@ -69,5 +70,35 @@ impl Tx {
 
         rows.retain(|row| !stored.iter().any(|stored| stored.0[0] == row[0]));
         self.put_rows(&SHARED_PLANS, rows).await
+    }
+}
+
+/// What a link needs in order to send only some of an assignment's releases.
+impl Store {
+    /// Returns the cluster's whole assignment.
+    pub async fn assignment(&self, plan: &ClusterPlan) -> Result<Assignment> {
+        Ok(plan.assignment(&*self.full_plan(&plan.shared).await?))
+    }
+
+    /// Returns the cluster's plan with no payload in any release. Its stamp and generations are
+    /// not the cluster's own, which are in `plan`.
+    pub async fn plan_without_payloads(&self, plan: &ClusterPlan) -> Result<Arc<Plan>> {
+        let mut whole = Plan::clone(&*self.full_plan(&plan.shared).await?);
+        for release in &mut whole.assignment.releases {
+            release.take_payload();
+        }
+        Ok(Arc::new(whole))
+    }
+
+    /// Returns the packed payloads of the releases at these indexes in the cluster's assignment.
+    pub async fn packed_payloads(
+        &self,
+        plan: &ClusterPlan,
+        indexes: &[usize],
+    ) -> Result<Vec<Bytes>> {
+        let whole = self.full_plan(&plan.shared).await?;
+        let releases = &whole.assignment.releases;
+        let pack = |index: &usize| releases[*index].clone().take_payload().pack().into();
+        Ok(indexes.iter().map(pack).collect())
     }
 }
