@@ -17,6 +17,7 @@ use crate::store::{self, ClusterRow, CredentialKind, Store};
 pub enum Caller {
     Agent,
     Operator(Operator),
+    Replica,
 }
 
 /// Checks certificates against the database.
@@ -49,6 +50,8 @@ impl Authenticator {
                 Ok(Caller::Agent)
             }
             PeerRole::Operator => Ok(Caller::Operator(self.find_operator(key).await?)),
+            // Only a hub issues such a certificate, and only to itself.
+            PeerRole::Replica => Ok(Caller::Replica),
         }
     }
 
@@ -116,7 +119,9 @@ pub fn role_needed_for(method: &str) -> OperatorRole {
     match method {
         "ListClusters" | "ListProfiles" | "ListReleases" | "ListCharts" | "ListSecrets"
         | "ListHealthRules" | "ListObjects" | "ListEvents" | "ListAudit" | "ListApplicants"
-        | "ListCensuses" | "GetRollout" | "GetBundleKey" | "Tunnel" => OperatorRole::Viewer,
+        | "ListCensuses" | "GetRollout" | "GetBundleKey" | "Tunnel" | "WatchCall" => {
+            OperatorRole::Viewer
+        }
         "Apply" | "Diff" | "Delete" | "LabelCluster" | "PreviewLabels" | "ConfirmRemovals"
         | "CreateCluster" | "ResetCluster" | "JudgeApplicants" | "PauseClusters"
         | "ResumeClusters" | "SteerRollout" | "CreateToken" | "ListTokens" | "RevokeToken"

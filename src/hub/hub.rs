@@ -18,6 +18,7 @@ use crate::counters::Counters;
 use crate::data_dir::DataDir;
 use crate::keys::KeyRing;
 use crate::links::{AgentRouter, Connectivity, Links, Previews};
+use crate::peers::Peers;
 use crate::reconciler::Reconciler;
 use crate::reports::ReportWriter;
 use crate::settings::HubSettings;
@@ -70,6 +71,7 @@ pub struct Hub {
     pub connectivity: Arc<Connectivity>,
     pub previews: Arc<Previews>,
     pub router: Arc<AgentRouter>,
+    pub peers: Arc<Peers>,
     pub reconciler: Arc<Reconciler>,
     pub report_writer: ReportWriter,
     pub sources: Arc<SourceFetcher>,
@@ -116,6 +118,7 @@ impl Hub {
         });
         let previews = Arc::new(Previews::default());
         let router = Arc::new(AgentRouter::new(connectivity.clone(), previews.clone()));
+        let peers = Arc::new(Peers::new(connectivity.clone(), keys.clone()));
 
         let reconciler = Arc::new(Reconciler::new(
             store.clone(),
@@ -142,6 +145,7 @@ impl Hub {
             connectivity,
             previews,
             router,
+            peers,
             reconciler,
             report_writer,
             sources,

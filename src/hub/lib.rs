@@ -6,7 +6,7 @@
 //! | Module | Its job |
 //! | --- | --- |
 //! | `server` | Start-up and shutdown. |
-//! | `services` | The gRPC edge. Nothing else knows of tonic. |
+//! | `services` | The gRPC edge. Nothing else but `peers` knows of tonic. |
 //! | `admin` | The operators' commands, such as `apply` and `get clusters`. |
 //! | `session` | The long-lived stream of one connected agent. |
 //! | `tasks`, `metrics` | Background work, and what Prometheus scrapes. |
@@ -15,6 +15,8 @@
 //! | `reports` | Stores what agents report. |
 //! | `content` | Fetches charts and remote manifests, and serves chart archives. |
 //! | `reconciler` | Writes a change together with the assignments that follow from it. |
+//! | `peers` | Hands planning work to the other replicas, and takes theirs. |
+//! | `progress` | Counts how far the plan of an operator's call has come. |
 //! | `links` | Knows which agents are connected, and passes requests to them. |
 //! | `access`, `keys` | Who may call, and the CAs that vouch for them. |
 //! | `data_dir` | The files on disk, and the commands that work on them without a running hub. |
@@ -39,6 +41,8 @@ mod hub;
 mod keys;
 mod links;
 mod metrics;
+mod peers;
+mod progress;
 mod reconciler;
 mod reports;
 mod server;

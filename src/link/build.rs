@@ -10,15 +10,16 @@ use std::{env, fs};
 use prost::Message;
 
 /// The files that define the services. They import all the others.
-const SERVICE_FILES: [&str; 3] = [
+const SERVICE_FILES: [&str; 4] = [
     "towline/v1/enrolment.proto",
     "towline/v1/agent.proto",
     "towline/v1/admin.proto",
+    "towline/v1/replica.proto",
 ];
 
 /// These messages hold tokens or values, so they get no derived `Debug` that could log them.
 /// `wire/redaction.rs` gives some of them one that prints no field.
-const SECRET_MESSAGES: [&str; 18] = [
+const SECRET_MESSAGES: [&str; 20] = [
     "Ticket",
     "TunnelRequest",
     "TunnelResponse",
@@ -26,6 +27,8 @@ const SECRET_MESSAGES: [&str; 18] = [
     "CarryTunnelResponse",
     "RelayRequest",
     "RelayResponse",
+    "ExpandRequest",
+    "ExpandResponse",
     "EnrolRequest",
     "AssignedRelease",
     "AssignmentPart",

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use prost::Message;
 use serde_json::json;
 use tonic::Code;
 use tonic::transport::Channel;
 use towline_link::net::HubCredentials;
-use towline_link::trust::{Fingerprint, OperatorConfig, certificate_from_pem};
+use towline_link::trust::{
+    Authority, Fingerprint, OperatorConfig, PeerRole, PrivateKey, certificate_from_pem,
+};
 
 use crate::support::*;
 
@@ -21,8 +24,12 @@ struct Permission {
 /// Every method in `proto/` must be listed here.
 const PERMISSIONS: &[Permission] = &[
     Permission {
-        callers: &["nobody", "agent", "viewer", "operator", "admin"],
+        callers: &["nobody", "agent", "viewer", "operator", "admin", "replica"],
         methods: &["Enrol", "Relay"],
+    },
+    Permission {
+        callers: &["replica"],
+        methods: &["Expand"],
     },
     Permission {
         callers: &["agent"],
@@ -52,6 +59,7 @@ const PERMISSIONS: &[Permission] = &[
             "GetRollout",
             "GetBundleKey",
             "Tunnel",
+            "WatchCall",
         ],
     },
     Permission {
@@ -102,6 +110,18 @@ fn read_config(path: &Path) -> OperatorConfig {
     serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
+/// Issues a certificate from the hub's key files, as another replica would.
+fn replica_credentials(hub: &Hub) -> HubCredentials {
+    let pem = std::fs::read_to_string(hub.file("keys/ca.pem")).unwrap();
+    let authority = Authority::from_pem(&pem).unwrap();
+    let key = PrivateKey::generate().unwrap();
+    let lifetime = Duration::from_secs(3_600);
+    let certificate = authority
+        .certify(PeerRole::Replica, "other", &key.public().unwrap(), lifetime)
+        .unwrap();
+    HubCredentials::new(authority.fingerprint(), Some((&certificate, &key))).unwrap()
+}
+
 /// Starts a call with one empty message, and says whether it gets past the check of its caller.
 fn is_admitted(channel: &Channel, path: &str) -> bool {
     let answer = block_on(async {
@@ -142,6 +162,7 @@ fn every_grpc_method_admits_exactly_the_listed_callers() {
         ("viewer", operator_with_role("viewer")),
         ("operator", operator_with_role("operator")),
         ("admin", operator_with_role("admin")),
+        ("replica", replica_credentials(&hub)),
     ];
     let callers = credentials.map(|(name, credentials)| (name, hub.dial(&credentials)));
 

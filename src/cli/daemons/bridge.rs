@@ -61,6 +61,8 @@ pub fn run(args: BridgeArgs, hub: &HubAccessArgs) -> anyhow::Result<()> {
     }
     let mut hub = hub.address()?;
     hub.urls = args.hubs.clone();
+    // A bar would garble the log.
+    hub.plan_display = None;
     block_on(run_daemon(args.logs, async |shutdown| {
         serve(&hub, &args, shutdown).await
     }))

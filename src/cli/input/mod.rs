@@ -18,6 +18,7 @@ use towline_link::net::WebCa;
 use towline_model::Namespace;
 
 use super::exit::usage_error;
+use super::output::plan_display;
 
 // The global flags, which say how to reach the hub.
 #[derive(clap::Args)]
@@ -37,6 +38,7 @@ impl HubAccessArgs {
             config: self.config.clone(),
             web_ca: WebCa::read(self.web_ca.as_deref())?,
             urls: Vec::new(),
+            plan_display: plan_display(),
         })
     }
 }

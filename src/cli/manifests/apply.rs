@@ -1,6 +1,7 @@
 //! `towline apply` stores manifests at the hub, all of them or none.
 
-use towline_link::client::{HubAddress, call};
+use anyhow::bail;
+use towline_link::client::{ClientError, HubAddress, call};
 use towline_link::wire::v1::ApplyRequest;
 
 use super::SetArgs;
@@ -37,7 +38,13 @@ pub async fn run(hub: &HubAddress, args: ApplyArgs) -> anyhow::Result<()> {
         labels_confirmed: false,
     };
     let mut client = hub.connect().await?;
-    let response = call(client.admin().apply(request)).await?;
+    let response = match call(client.admin().apply(request)).await {
+        Err(ClientError::Unreachable(cause)) if !args.dry_run => bail!(
+            "{cause}; the hub has stored all of the manifests or none, and it is safe to run the \
+             command again"
+        ),
+        outcome => outcome?,
+    };
 
     for warning in &response.warnings {
         warn(warning);

@@ -11,7 +11,7 @@ use std::io::{self, BufWriter, Write};
 
 use towline_console::display::escape_control_characters;
 
-pub use self::progress::TerminalProgress;
+pub use self::progress::{TerminalProgress, plan_display};
 pub use self::table::{facts, table, table_without_headings};
 
 const BUFFER_BYTES: usize = 32 << 10;

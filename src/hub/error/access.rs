@@ -10,10 +10,10 @@ use crate::store;
 /// Why a caller is refused.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum AccessError {
-    #[error("this call needs an {}'s client certificate", .needed.as_str())]
+    #[error("this call needs {}'s client certificate", with_article(*.needed))]
     NoCertificate { needed: PeerRole },
     /// An agent called the operators' service, or the other way round.
-    #[error("this call needs an {}'s client certificate", .needed.as_str())]
+    #[error("this call needs {}'s client certificate", with_article(*.needed))]
     WrongKindOfCertificate { needed: PeerRole },
     #[error("the client certificate has expired by the hub's clock")]
     CertificateExpired,
@@ -42,6 +42,14 @@ pub enum AccessError {
     /// The service was registered without its `Authenticated` wrapper, which is a bug.
     #[error("this call did not pass the guard")]
     NotAuthenticated,
+}
+
+fn with_article(role: PeerRole) -> &'static str {
+    match role {
+        PeerRole::Agent => "an agent",
+        PeerRole::Operator => "an operator",
+        PeerRole::Replica => "a replica",
+    }
 }
 
 /// Why a key or a certificate could not be used. Each variant holds its cause.

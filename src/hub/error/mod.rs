@@ -8,6 +8,7 @@ mod access;
 mod command;
 mod enrolment;
 mod link;
+mod peer;
 mod planning;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use access::{AccessError, KeyError};
 pub use command::{BundleError, CommandError, ManifestError, UnblockError};
 pub use enrolment::{ApprovalError, EnrolmentError, TokenProblem};
 pub use link::{AgentCallError, LinkError, TunnelError};
+pub use peer::PeerError;
 pub use planning::PlanningError;
 use towline_model::Invalid;
 
@@ -55,6 +57,8 @@ pub enum Error {
     Link(#[from] LinkError),
     #[error(transparent)]
     Tunnel(#[from] TunnelError),
+    #[error(transparent)]
+    Peer(#[from] PeerError),
     #[error(transparent)]
     Planning(#[from] PlanningError),
     #[error(transparent)]

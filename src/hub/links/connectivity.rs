@@ -57,6 +57,15 @@ impl Connectivity {
         is_remote.then_some(link)
     }
 
+    /// Returns the ids of the other replicas that run.
+    pub fn other_running_replicas(&self) -> Vec<String> {
+        let listed = self.store.cache.replica_heartbeats().clone();
+        listed
+            .into_keys()
+            .filter(|id| *id != self.replica_id && self.replica(id).is_running)
+            .collect()
+    }
+
     pub(super) fn replica(&self, replica_id: &str) -> RemoteReplica {
         let last_heartbeat = self
             .store

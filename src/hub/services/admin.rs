@@ -12,6 +12,7 @@ use towline_link::wire::v1::admin_service_server::AdminService;
 use towline_link::wire::v1::*;
 
 use super::authentication::{calling_operator, client_certificate};
+use super::calls::OpenCalls;
 use super::status::{Reply, ReplyStream, reply, reply_stream};
 use super::tunnels::{Tunnels, first_message};
 use crate::admin::{
@@ -25,11 +26,16 @@ use crate::hub::Hub;
 pub struct AdminApi {
     hub: Arc<Hub>,
     tunnels: Arc<Tunnels>,
+    calls: Arc<OpenCalls>,
 }
 
 impl AdminApi {
-    pub fn new(hub: Arc<Hub>, tunnels: Arc<Tunnels>) -> Self {
-        Self { hub, tunnels }
+    pub fn new(hub: Arc<Hub>, tunnels: Arc<Tunnels>, calls: Arc<OpenCalls>) -> Self {
+        Self {
+            hub,
+            tunnels,
+            calls,
+        }
     }
 }
 
@@ -60,6 +66,7 @@ impl AdminService for AdminApi {
     type ListWorkloadsStream = ReplyStream<ListWorkloadsResponse>;
     type PullChartStream = ReplyStream<PullChartResponse>;
     type TunnelStream = ReplyStream<TunnelResponse>;
+    type WatchCallStream = ReplyStream<WatchCallResponse>;
 
     // Manifests and rollouts
 
@@ -87,6 +94,11 @@ impl AdminService for AdminApi {
     ) -> Reply<SteerRolloutResponse> {
         let operator = calling_operator(&request)?;
         reply(rollouts::steer(&self.hub, &operator, request.into_inner()).await)
+    }
+
+    async fn watch_call(&self, request: Request<WatchCallRequest>) -> Reply<Self::WatchCallStream> {
+        let operator = calling_operator(&request)?;
+        reply_stream(self.calls.watch(&operator, request.into_inner().id).map(Ok))
     }
 
     // Clusters

@@ -18,7 +18,7 @@ use towline_model::Operator;
 use crate::access::{self, Authenticator, Caller};
 use crate::error::{AccessError, Result};
 
-/// Wraps a service so that only agents, or only operators, reach it.
+/// Wraps a service so that only the callers with one role reach it.
 #[derive(Clone)]
 pub struct Authenticated<S> {
     authenticator: Arc<Authenticator>,

@@ -1,14 +1,17 @@
-//! The gRPC edge of the hub, and the only code that knows of tonic.
+//! The gRPC edge of the hub.
 //!
 //! There is one file for each service of `proto/towline/v1`, and [`serve`] puts them on one port.
 //! `authentication` checks callers before their requests are decoded. `status` turns the hub's
 //! errors into gRPC statuses. `tunnels` joins the streams of an operator and an agent.
+//! `calls` lets an operator watch the plan of a call that is under way.
 
 mod admin;
 mod agents;
 mod authentication;
+mod calls;
 mod enrolment;
 mod relay;
+mod replicas;
 mod status;
 mod tunnels;
 
@@ -18,15 +21,18 @@ use std::time::Duration;
 use admin::AdminApi;
 use agents::AgentApi;
 use authentication::Authenticated;
+use calls::{OpenCalls, Watchable};
 use enrolment::EnrolmentApi;
 use futures::StreamExt;
 use relay::RelayApi;
+use replicas::ReplicaApi;
 use tonic::transport::Server;
 use towline_link::trust::PeerRole;
 use towline_link::wire::v1::admin_service_server::AdminServiceServer;
 use towline_link::wire::v1::agent_service_server::AgentServiceServer;
 use towline_link::wire::v1::enrolment_service_server::EnrolmentServiceServer;
 use towline_link::wire::v1::relay_service_server::RelayServiceServer;
+use towline_link::wire::v1::replica_service_server::ReplicaServiceServer;
 use towline_link::{net, wire};
 use towline_model::manifest;
 use tunnels::Tunnels;
@@ -53,8 +59,12 @@ pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::
         .max_decoding_message_size(MAX_RELAY_MESSAGE_BYTES);
     let agents = AgentServiceServer::new(AgentApi::new(hub.clone(), tunnels.clone()))
         .max_decoding_message_size(MAX_AGENT_MESSAGE_BYTES);
-    let admin = AdminServiceServer::new(AdminApi::new(hub.clone(), tunnels))
+    let calls = Arc::new(OpenCalls::default());
+    let admin = AdminServiceServer::new(AdminApi::new(hub.clone(), tunnels, calls.clone()))
         .max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES);
+    let admin = Watchable::new(calls, admin);
+    let replicas = ReplicaServiceServer::new(ReplicaApi::new(hub.peers.clone()));
+    let replicas = Authenticated::new(hub.authenticator.clone(), PeerRole::Replica, replicas);
     let agents = Authenticated::new(hub.authenticator.clone(), PeerRole::Agent, agents);
     let admin = Authenticated::new(hub.authenticator.clone(), PeerRole::Operator, admin);
 
@@ -76,6 +86,7 @@ pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::
         .add_service(reflection().build_v1alpha()?)
         .add_service(enrolment)
         .add_service(relay)
+        .add_service(replicas)
         .add_service(agents)
         .add_service(admin)
         .serve_with_incoming_shutdown(connections, hub.shutdown.cancelled())

@@ -9,7 +9,7 @@ use towline_model::UNCONFIRMED_METADATA_KEY;
 
 use crate::error::{
     AccessError, ApprovalError, BundleError, CommandError, EnrolmentError, Error, KeyError,
-    LinkError, ManifestError, PlanningError, Result, TunnelError,
+    LinkError, ManifestError, PeerError, PlanningError, Result, TunnelError,
 };
 
 /// What a method of a service returns.
@@ -70,6 +70,7 @@ fn code_of(error: &Error) -> Code {
         Error::Approval(error) => approval_code(error),
         Error::Link(error) => link_code(error),
         Error::Tunnel(error) => tunnel_code(error),
+        Error::Peer(error) => peer_code(error),
         Error::Planning(error) => planning_code(error),
         Error::Command(error) => command_code(error),
         Error::Manifest(error) => manifest_code(error),
@@ -143,6 +144,19 @@ fn tunnel_code(error: &TunnelError) -> Code {
         AgentUnreachable(_) | ReplicaUnreachable => Code::Unavailable,
         AgentTimedOut { .. } | NoFirstMessage => Code::DeadlineExceeded,
         UnknownTicket => Code::NotFound,
+    }
+}
+
+fn peer_code(error: &PeerError) -> Code {
+    use PeerError::*;
+    match error {
+        OtherVersion { .. } => Code::FailedPrecondition,
+        OtherReplica => Code::NotFound,
+        TooLarge => Code::OutOfRange,
+        Silent => Code::DeadlineExceeded,
+        NotReady | LeftOut | CutShort | Unreachable(_) | Failed(_) | Incompatible(_) => {
+            Code::Unavailable
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use towline_render::yaml;
 
 use super::calls::HubClient;
 use super::error::{ClientError, ConfigError, Unreachable};
+use super::progress::NewPlanDisplay;
 use crate::net::{self, HubCredentials, HubUrl, ProxyPolicy, TlsConfigError, WebCa};
 use crate::trust::{self, Fingerprint, OperatorConfig};
 
@@ -24,6 +25,8 @@ pub struct HubAddress {
     pub web_ca: WebCa,
     /// If this is not empty, these addresses are dialled in place of those in the config.
     pub urls: Vec<HubUrl>,
+    /// How to show the progress of a call whose plan is long. `None` shows nothing.
+    pub plan_display: Option<NewPlanDisplay>,
 }
 
 /// An operator config that has been checked.
@@ -46,7 +49,7 @@ impl HubAddress {
         for url in urls {
             let url = url.with_web_ca(&self.web_ca);
             match net::dial(&url, &config.credentials, ProxyPolicy::ExceptLoopback).await {
-                Ok(channel) => return Ok(HubClient::new(channel)),
+                Ok(channel) => return Ok(HubClient::new(channel, self.plan_display)),
                 Err(error) => failures.push(error.to_string()),
             }
         }

@@ -1,29 +1,31 @@
 //! The connected client, and the wrappers that give each gRPC call a timeout and a typed error.
 
-use std::time::Duration;
-
 use futures::TryStreamExt;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
-use super::error::{ClientError, Unreachable};
+use super::error::ClientError;
+use super::progress::{CallTagger, NewPlanDisplay, with_timeout};
 use crate::wire::v1::admin_service_client::AdminServiceClient;
 
-/// This is long enough to push the largest chart over a slow line.
-const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_RESPONSE_BYTES: usize = 128 << 20;
+
+type AdminClient = AdminServiceClient<InterceptedService<Channel, CallTagger>>;
 
 /// A connection to the hub. Clones share it.
 #[derive(Clone)]
-pub struct HubClient(pub AdminServiceClient<Channel>);
+pub struct HubClient(AdminClient);
 
 impl HubClient {
-    pub(super) fn new(channel: Channel) -> Self {
-        Self(AdminServiceClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES))
+    pub(super) fn new(channel: Channel, plan_display: Option<NewPlanDisplay>) -> Self {
+        let tagger = CallTagger::new(channel.clone(), plan_display);
+        let client = AdminServiceClient::with_interceptor(channel, tagger);
+        Self(client.max_decoding_message_size(MAX_RESPONSE_BYTES))
     }
 
     /// Returns the generated gRPC client. Pass its futures to [`call`] or [`collect`].
-    pub fn admin(&mut self) -> &mut AdminServiceClient<Channel> {
+    pub fn admin(&mut self) -> &mut AdminClient {
         &mut self.0
     }
 }
@@ -44,14 +46,4 @@ pub async fn collect<M, T>(
     let read_all = async { request.await?.into_inner().try_collect().await };
     let messages: Vec<M> = with_timeout(read_all).await?;
     Ok(messages.into_iter().filter_map(item_of).collect())
-}
-
-async fn with_timeout<T>(
-    request: impl Future<Output = Result<T, Status>>,
-) -> Result<T, ClientError> {
-    let Ok(response) = tokio::time::timeout(CALL_TIMEOUT, request).await else {
-        let seconds = CALL_TIMEOUT.as_secs();
-        return Err(Unreachable(format!("the hub did not answer within {seconds} s")).into());
-    };
-    Ok(response?)
 }

@@ -5,6 +5,7 @@
 //! and turns the gRPC status into a [`ClientError`]. Whatever takes more than one call has a file
 //! of its own:
 //!
+//! - `progress` follows a slow call at the hub, to show its plan and to give it the time it needs.
 //! - `lists` reads whole lists, page by page.
 //! - `charts` pushes and pulls chart archives.
 //! - `fleet` keeps a live copy of the hub's clusters and profiles.
@@ -20,6 +21,7 @@ mod error;
 mod fleet;
 mod lists;
 mod operators;
+mod progress;
 pub mod tunnel;
 pub mod wait;
 
@@ -28,3 +30,4 @@ pub use calls::{HubClient, call, collect};
 pub use error::{BoxError, ClientError, ConfigError, Unconfirmed, Unreachable};
 pub use fleet::{FleetCache, follow_fleet};
 pub use lists::{ClusterCensus, ClusterWithApplicants};
+pub use progress::{NewPlanDisplay, PlanDisplay};

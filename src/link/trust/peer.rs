@@ -11,6 +11,8 @@ use super::keys::PublicKey;
 pub enum PeerRole {
     Agent,
     Operator,
+    /// Another replica of the same hub.
+    Replica,
 }
 
 impl PeerRole {
@@ -19,11 +21,12 @@ impl PeerRole {
         match self {
             Self::Agent => "agent",
             Self::Operator => "operator",
+            Self::Replica => "replica",
         }
     }
 
     fn parse(unit: &str) -> Option<Self> {
-        [Self::Agent, Self::Operator]
+        [Self::Agent, Self::Operator, Self::Replica]
             .into_iter()
             .find(|role| role.as_str() == unit)
     }

@@ -63,6 +63,9 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// The version of this program, which it tells its peers.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// The key of the metadata in which an operator's call has the id that `WatchCall` takes.
+pub const CALL_ID_METADATA_KEY: &str = "towline-call-id";
+
 /// The size of the parts in which assignments, charts and a tunnel's bytes travel. It is small
 /// enough that a heartbeat never waits long behind one on a slow link.
 pub const PART_BYTES: usize = 32 << 10;

@@ -300,6 +300,7 @@ impl Hub {
             config: Some(self.config()),
             web_ca: Default::default(),
             urls: vec![self.url().parse().unwrap()],
+            plan_display: None,
         };
         let clusters =
             block_on(async { address.connect().await?.list_clusters(cluster, "").await });
