@@ -207,6 +207,7 @@ impl Leader<'_> {
             site,
             keys,
             statuses,
+            assignments,
             charts,
             conditions,
             fence: self.fence,

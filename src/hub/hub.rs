@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use towline_artifacts::source::SourceFetcher;
 use towline_link::net::HubUrl;
@@ -21,8 +22,11 @@ use crate::links::{AgentRouter, Connectivity, Links, Previews};
 use crate::peers::Peers;
 use crate::reconciler::Reconciler;
 use crate::reports::ReportWriter;
+use crate::session::ScriptsCache;
 use crate::settings::HubSettings;
 use crate::store::Store;
+
+const MAX_DELTAS_AT_ONCE: usize = 4;
 
 /// The URLs at which this hub is reached.
 pub struct HubAddresses {
@@ -72,6 +76,9 @@ pub struct Hub {
     pub previews: Arc<Previews>,
     pub router: Arc<AgentRouter>,
     pub peers: Arc<Peers>,
+    pub scripts: ScriptsCache,
+    /// A link holds one of these while it works out the deltas of an update.
+    pub delta_slots: Semaphore,
     pub reconciler: Arc<Reconciler>,
     pub report_writer: ReportWriter,
     pub sources: Arc<SourceFetcher>,
@@ -146,6 +153,8 @@ impl Hub {
             previews,
             router,
             peers,
+            scripts: ScriptsCache::default(),
+            delta_slots: Semaphore::new(MAX_DELTAS_AT_ONCE),
             reconciler,
             report_writer,
             sources,

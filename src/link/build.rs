@@ -19,7 +19,7 @@ const SERVICE_FILES: [&str; 4] = [
 
 /// These messages hold tokens or values, so they get no derived `Debug` that could log them.
 /// `wire/redaction.rs` gives some of them one that prints no field.
-const SECRET_MESSAGES: [&str; 20] = [
+const SECRET_MESSAGES: [&str; 23] = [
     "Ticket",
     "TunnelRequest",
     "TunnelResponse",
@@ -32,6 +32,9 @@ const SECRET_MESSAGES: [&str; 20] = [
     "EnrolRequest",
     "AssignedRelease",
     "AssignmentPart",
+    "AssignmentUpdate",
+    "UpdateContent",
+    "DeltaStep",
     "ManifestFile",
     "Profile",
     "CreateTokenResponse",

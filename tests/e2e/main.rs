@@ -21,6 +21,7 @@
 //! | `hubs` | Replicas, backups, damaged databases and rotating the CA. |
 //! | `lifecycle` | One release at one site: hooks, health, drift and crashes. |
 //! | `link`, `tunnels` | The connection between agent and hub, and `towline connect`. |
+//! | `metered` | The bytes that changes and diffs cost on the link. |
 //! | `nodes` | The image and the charts on real kubelets. These tests need root. |
 //! | `profiles`, `rollouts` | What a profile can say, and staged rollouts. |
 //! | `registries` | Registries and web servers that differ from the usual ones. |
@@ -71,6 +72,7 @@ mod hubs;
 mod lifecycle;
 mod link;
 mod manifests;
+mod metered;
 mod nodes;
 mod operators;
 mod profiles;

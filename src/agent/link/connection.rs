@@ -21,7 +21,7 @@ use towline_link::wire::v1::{
 use towline_model::text::format_age;
 use towline_model::{AGENT_CAPABILITIES, Report};
 
-use super::assignment_buffer::AssignmentBuffer;
+use super::assignments::{AssignmentReceiver, Replies, answer_sums_request};
 use super::error::{ConnectionEnd, Disconnect, LinkError};
 use super::host::{LinkHost, OpenConnection, Outbox};
 use super::liveness::{self, JournalDelivery, SilenceTimer};
@@ -39,7 +39,7 @@ const MAX_QUEUED_TUNNEL_CALLS: usize = 64;
 /// What a connection leaves behind for the dialer and for the next connection.
 #[derive(Default)]
 pub struct CarryOver {
-    assignment: AssignmentBuffer,
+    assignment: AssignmentReceiver,
     /// The spread that the hub asked for. It is set only if the hub sent its welcome.
     pub spread: Option<ReconnectSpread>,
 }
@@ -65,6 +65,7 @@ pub async fn run(
         host,
         outbox: Outbox(outbox),
         probed: Notify::new(),
+        replies: Replies::default(),
         new_certificate: watch::Sender::default(),
         preview_id: watch::Sender::default(),
         tunnel_calls: tunnel_call_sender,
@@ -86,6 +87,7 @@ pub async fn run(
     log_welcome(url, &welcome);
 
     let heartbeat_interval = liveness::heartbeat_interval(welcome.heartbeat_millis);
+    let omits_same_facts = welcome.takes_short_messages;
     let link = OpenConnection {
         url,
         client,
@@ -100,7 +102,8 @@ pub async fn run(
         biased;
         ended = host.while_connected(link) => ended,
         ended = connection.send_heartbeats(heartbeat_interval) => ended,
-        ended = connection.send_reports(report_changes, first_report) => ended,
+        ended = connection.send_reports(report_changes, first_report, omits_same_facts) => ended,
+        ended = connection.replies.send_to(&connection.outbox) => ended,
         ended = connection.store_new_certificates(identity) => ended,
         ended = connection.receive_messages(inbound, heartbeat_interval, assignment) => ended,
     }
@@ -111,7 +114,7 @@ fn complete_hello(
     hello: Hello,
     host: &impl LinkHost,
     report: &Report,
-    assignment: &AssignmentBuffer,
+    assignment: &AssignmentReceiver,
 ) -> Hello {
     let built_in = AGENT_CAPABILITIES.iter().map(ToString::to_string);
     Hello {
@@ -121,6 +124,7 @@ fn complete_hello(
         report: Some(report.into()),
         yields: !host.is_sure_to_lead(),
         partial: assignment.resume_point(),
+        update_base: Some(assignment.update_base(host)),
         ..hello
     }
 }
@@ -169,6 +173,7 @@ struct Connection<'a, H> {
     outbox: Outbox,
     /// Is notified when the hub asks whether this connection is still alive.
     probed: Notify,
+    replies: Replies,
     /// The newest certificate that the hub has sent, in PEM.
     new_certificate: watch::Sender<Option<String>>,
     /// The id of the newest preview that the hub has asked for.
@@ -181,7 +186,7 @@ impl<H: LinkHost> Connection<'_, H> {
         &self,
         mut inbound: Streaming<SyncResponse>,
         heartbeat_interval: Duration,
-        assignment: &mut AssignmentBuffer,
+        assignment: &mut AssignmentReceiver,
     ) -> ConnectionEnd {
         let mut silence = SilenceTimer::new(heartbeat_interval, Instant::now());
         let mut journal = JournalDelivery::default();
@@ -204,14 +209,18 @@ impl<H: LinkHost> Connection<'_, H> {
     fn handle_message(
         &self,
         message: Inbound,
-        assignment: &mut AssignmentBuffer,
+        assignment: &mut AssignmentReceiver,
         journal: &mut JournalDelivery,
     ) -> Result<(), Disconnect> {
         match message {
-            Inbound::AssignmentPart(part) => {
-                if let Some(whole) = assignment.add(part)? {
-                    self.host.receive_assignment(whole);
+            Inbound::AssignmentPart(part) => assignment.add_assignment_part(self.host, part)?,
+            Inbound::UpdatePart(part) => {
+                if let Some(reply) = assignment.add_update_part(self.host, part)? {
+                    self.replies.add(reply);
                 }
+            }
+            Inbound::BaseSumsRequest(request) => {
+                self.replies.add(answer_sums_request(self.host, request));
             }
             Inbound::Heartbeat(_) => {
                 let sequence = self.host.trim_journal(journal.delivered());
@@ -263,6 +272,7 @@ impl<H: LinkHost> Connection<'_, H> {
         &self,
         changes: impl Stream<Item = ()>,
         mut last_sent: Report,
+        omits_same_facts: bool,
     ) -> ConnectionEnd {
         let mut changes = pin!(changes);
         loop {
@@ -273,7 +283,11 @@ impl<H: LinkHost> Connection<'_, H> {
 
             let current = self.host.report();
             if let Some(delta) = current.changes_since(&last_sent) {
-                self.outbox.send(Outbound::Report((&delta).into())).await;
+                let mut report = wire::v1::Report::from(&delta);
+                if omits_same_facts && current.facts == last_sent.facts {
+                    report.facts = None;
+                }
+                self.outbox.send(Outbound::Report(report)).await;
                 last_sent = current;
             }
         }

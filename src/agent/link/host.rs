@@ -1,5 +1,6 @@
 //! The interface between the link and whatever it works for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,10 +9,11 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tonic::transport::Channel;
 use towline_link::net::HubUrl;
 use towline_link::trust::{JoinToken, PrivateKey};
+use towline_link::wire::AssignmentUpdate;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::sync_request::Message as Outbound;
 use towline_link::wire::v1::{Hello, SyncRequest, TunnelCall, Welcome};
-use towline_model::{ClusterName, Report};
+use towline_model::{Assignment, ClusterName, Digest, Invalid, Report, Stamp};
 
 use super::error::{ConnectionEnd, LinkError};
 use crate::state::SiteIdentity;
@@ -52,6 +54,17 @@ pub trait LinkHost: Sync {
 
     /// Takes a whole assignment, as the hub encoded it. It must not block.
     fn receive_assignment(&self, assignment: Bytes);
+
+    /// Takes an assignment that comes as an update. It must not block. If it fails, the link asks
+    /// the hub for a whole update.
+    fn receive_update(&self, update: &AssignmentUpdate) -> Result<(), Invalid>;
+
+    /// Returns the digest of the scripts of the assignment that the report is about.
+    fn scripts_digest(&self) -> Digest;
+
+    /// Returns the assignment with this stamp, if the site has it. Without it, the hub sends large
+    /// payloads that have changed in full.
+    fn assignment(&self, stamp: &Stamp) -> Option<Arc<Assignment>>;
 
     /// Does all else that needs the link. The future is dropped when the connection ends, and ends
     /// the connection if it returns.

@@ -2,13 +2,14 @@
 //!
 //! Start at `dialer`, the loop that dials each address in turn. It takes its decisions from
 //! `reconnect`, gets an identity through `enrolment`, and runs one `connection` at a time, whose
-//! decisions are in `liveness`.
+//! decisions are in `liveness`. What the hub assigns arrives through `assignments`.
 //!
 //! Those files know the rest of the agent only through the trait in `host`, so that benchmarks can
 //! run thousands of links without a cluster. `site_host` implements it for the real agent, and
 //! runs the `services` that need a link, such as `preview` and `tunnel`.
 
 mod assignment_buffer;
+mod assignments;
 mod connection;
 mod dialer;
 mod enrolment;

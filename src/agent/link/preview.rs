@@ -1,23 +1,28 @@
 //! Answers the hub's questions for `towline diff`: what would a release or a removal change here?
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
 use tonic::transport::Channel;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
-use towline_link::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview};
+use towline_link::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview, PreviewPart};
 use towline_link::wire::{self, MAX_DIFF_BYTES};
 use towline_model::{
-    Assignment, Invalid, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES, Release, ReleaseContent, ReleaseKey,
+    Assignment, ChartRef, Invalid, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES, Release, ReleaseContent,
+    ReleaseKey, inflate,
 };
 use towline_render::chart::Renderer;
 
+use super::host::OpenConnection;
 use crate::release::{self, EarlierRelease, Redactor, ReleaseClient, RenderSource, Site};
 use crate::state::{AssignmentStore, ChartStore, StoredAssignment};
 use crate::worker::{objects_of_other_profiles, with_site_values};
 
 const MAX_PREVIEW_BYTES: usize = MAX_ASSIGNMENT_BYTES + MAX_CHART_BYTES;
+/// Keeping a chart only saves bytes later, so a diff waits no longer than this for it.
+const KEEP_CHART_TIMEOUT: Duration = Duration::from_secs(10);
 const TRUNCATION_NOTE: &str = "\n# the rest is left out, since it is over the limit of 1 MiB\n";
 
 /// Why a preview has no diff. The text goes to the operator who asked.
@@ -65,13 +70,17 @@ impl StoredVersion<'_> {
 
 impl Previewer<'_> {
     /// Fetches the preview with this id, and sends the hub its diff, or why there is none.
-    pub async fn answer(&self, mut client: AgentServiceClient<Channel>, id: String) {
+    pub async fn answer(&self, link: &OpenConnection<'_>, id: String) {
+        let mut client = link.client.clone();
         let outcome = self.fetch_and_diff(&mut client, &id).await;
         let mut answer = AnswerPreviewRequest {
             id,
             ..AnswerPreviewRequest::default()
         };
         match outcome {
+            Ok(diff) if link.welcome.takes_short_messages => {
+                answer.packed_diff = wire::pack_diff(&diff);
+            }
             Ok(diff) => answer.diff = diff,
             Err(error) => answer.error = error.to_string(),
         }
@@ -84,14 +93,47 @@ impl Previewer<'_> {
         client: &mut AgentServiceClient<Channel>,
         id: &str,
     ) -> Result<String, PreviewError> {
-        let preview = fetch_preview(client, id).await?;
-        let proposal = wire::decode_assignment(&preview.assignment)?;
-        let mut diff = self.diff(&proposal, preview.archive).await?;
+        let preview = fetch_preview(client, id, PreviewPart::Proposal).await?;
+        let proposal = if preview.packed_assignment.is_empty() {
+            wire::decode_assignment(&preview.assignment)?
+        } else {
+            wire::decode_assignment(&inflate(&preview.packed_assignment)?)?
+        };
+        let archive = match proposal.releases.first().map(|release| &release.content) {
+            Some(ReleaseContent::Chart { chart, .. }) if preview.has_archive => {
+                self.unassigned_archive(client, id, chart).await?
+            }
+            _ => preview.archive,
+        };
+
+        let mut diff = self.diff(&proposal, archive).await?;
         if diff.len() > MAX_DIFF_BYTES {
             diff.truncate(diff.floor_char_boundary(MAX_DIFF_BYTES - TRUNCATION_NOTE.len()));
             diff.push_str(TRUNCATION_NOTE);
         }
         Ok(diff)
+    }
+
+    /// Returns the chart that the hub offers with a preview. It is fetched only if the site lacks
+    /// it, and is then kept for the next preview and for the upgrade itself.
+    async fn unassigned_archive(
+        &self,
+        client: &mut AgentServiceClient<Channel>,
+        id: &str,
+        chart: &ChartRef,
+    ) -> Result<Bytes, PreviewError> {
+        if let Some(archive) = self.charts.get_if_stored(chart).await? {
+            return Ok(archive.into());
+        }
+        let archive = fetch_preview(client, id, PreviewPart::Archive)
+            .await?
+            .archive;
+
+        let keeping = self.assignments.keep_previewed_chart(chart, &archive);
+        if let Ok(Err(error)) = tokio::time::timeout(KEEP_CHART_TIMEOUT, keeping).await {
+            tracing::warn!("cannot keep the previewed chart {}: {error}", chart.name);
+        }
+        Ok(archive)
     }
 
     /// Compares the cluster with the one release or removal in `proposal`. An empty `archive` means
@@ -181,9 +223,13 @@ impl Previewer<'_> {
 async fn fetch_preview(
     client: &mut AgentServiceClient<Channel>,
     id: &str,
+    part: PreviewPart,
 ) -> Result<Preview, PreviewError> {
     let call_failed = |status: tonic::Status| PreviewError::Fetch(status.to_string());
-    let request = FetchPreviewRequest { id: id.to_owned() };
+    let request = FetchPreviewRequest {
+        id: id.to_owned(),
+        part: part.into(),
+    };
     let response = client.fetch_preview(request).await.map_err(call_failed)?;
 
     let mut parts = response.into_inner();

@@ -55,7 +55,7 @@ impl LinkServices<'_> {
             let id = ids.borrow_and_update().clone();
             let answering = async {
                 if let Some(id) = id {
-                    Box::pin(self.previewer.answer(link.client.clone(), id)).await;
+                    Box::pin(self.previewer.answer(link, id)).await;
                     heap::trim_soon();
                 }
                 pending().await

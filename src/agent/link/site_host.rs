@@ -1,5 +1,6 @@
 //! Connects the link to the real agent: its keys, its statuses and its stored assignment.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +9,8 @@ use tokio::sync::watch;
 use towline_link::net::HubUrl;
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::Hello;
-use towline_model::{ClusterName, Report, TUNNEL_CAPABILITY};
+use towline_link::wire::{self, AssignmentUpdate};
+use towline_model::{Assignment, ClusterName, Digest, Invalid, Report, Stamp, TUNNEL_CAPABILITY};
 
 use super::error::{ConnectionEnd, LinkError};
 use super::host::{LinkHost, OpenConnection};
@@ -17,7 +19,7 @@ use crate::channels::{changes_of, replace_if_changed};
 use crate::leadership::Fence;
 use crate::release::Site;
 use crate::settings::AgentSettings;
-use crate::state::{ChartSource, ChartStore, KeyStore, SiteIdentity};
+use crate::state::{AssignmentStore, ChartSource, ChartStore, KeyStore, SiteIdentity};
 use crate::status::{Conditions, LinkState, StatusTable};
 
 /// How long a hello waits for the version of Kubernetes. The link is how the hub learns that the
@@ -31,6 +33,7 @@ pub struct SiteHost<'a> {
     pub site: &'a Site,
     pub keys: &'a KeyStore,
     pub statuses: &'a StatusTable,
+    pub assignments: &'a AssignmentStore,
     pub charts: &'a ChartStore,
     pub conditions: &'a Conditions,
     pub fence: &'a Fence,
@@ -120,6 +123,31 @@ impl LinkHost for SiteHost<'_> {
 
     fn receive_assignment(&self, assignment: Bytes) {
         self.received.send_replace(assignment);
+    }
+
+    fn receive_update(&self, update: &AssignmentUpdate) -> Result<(), Invalid> {
+        let base = if update.is_whole() {
+            None
+        } else {
+            self.assignment(&update.base)
+        };
+        let assignment = update.rebuild(&base.unwrap_or_default())?;
+        self.receive_assignment(wire::encode_assignment(&assignment));
+        Ok(())
+    }
+
+    fn scripts_digest(&self) -> Digest {
+        wire::digest_of_scripts(&self.assignments.current().assignment)
+    }
+
+    fn assignment(&self, stamp: &Stamp) -> Option<Arc<Assignment>> {
+        let stored = self.assignments.current().assignment.clone();
+        if stored.stamp == *stamp {
+            return Some(stored);
+        }
+        // The hub builds on what it has sent last, which may still wait to be stored.
+        let received = wire::decode_assignment(&self.received.borrow()).ok()?;
+        (received.stamp == *stamp).then(|| received.into())
     }
 
     async fn while_connected(&self, link: OpenConnection<'_>) -> ConnectionEnd {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
 use towline_link::wire;
-use towline_model::{Assignment, Release, ReleaseKey, Stamp};
+use towline_model::{Assignment, ChartRef, Digest, Release, ReleaseKey, Stamp};
 
 use super::assignment::{Hold, StoredAssignment};
 use super::blobs::{Blob, BlobStore};
 use super::head::{AssignmentHead, HEAD_SECRET, ImageDelivery};
+use super::previewed::MAX_PREVIEWED_BYTES;
 use super::unusable::none_if_unusable;
 use crate::release::{Error, Ledger, Result, Site};
 use crate::status::StatusTable;
@@ -325,7 +326,22 @@ impl AssignmentStore {
         names
     }
 
-    /// Deletes the blobs that neither the head nor any version of a release refers to.
+    /// Stores a chart that came with a preview, in place of older ones if there are too many.
+    pub async fn keep_previewed_chart(&self, chart: &ChartRef, archive: &[u8]) -> Result<()> {
+        if archive.len() > MAX_PREVIEWED_BYTES || Digest::of(archive) != chart.digest {
+            return Ok(());
+        }
+        let current = self.current();
+        let used = current
+            .all_versions()
+            .map(|release| release.content.encoded_chart().digest);
+        self.blobs
+            .write_previewed(chart, archive, used.collect())
+            .await
+    }
+
+    /// Deletes the blobs that neither the head nor any version of a release refers to, except the
+    /// charts of recent previews.
     pub async fn delete_unused_blobs(&self) -> Result<()> {
         let known = self.known.lock().await;
         let current = self.current();

@@ -15,7 +15,7 @@ pub const HEAD_SECRET: &str = "towline.assignment";
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AssignmentHead {
     pub stamp: Stamp,
-    /// The assignment, as the hub encoded it.
+    /// The whole assignment, encoded.
     #[serde(flatten)]
     pub assignment: Blob,
     /// An encoded assignment that lists the previous version of each release that has one.

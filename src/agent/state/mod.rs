@@ -2,7 +2,7 @@
 //!
 //! Start at `assignment_store`, the only way in for an assignment. It stores the content as `blobs`
 //! and then switches the `head`. `charts` fills the same blobs from the hub, and `key_store` holds
-//! the site's `keyring`.
+//! the site's `keyring`. `previewed` limits the charts that are kept from previews.
 //!
 //! The tasks are `intake`, which stores what the link receives and meanwhile runs `blob_upkeep`;
 //! `status_publisher`; and `repair`, which rebuilds a lost or damaged Secret from memory.
@@ -16,6 +16,7 @@ pub mod head;
 mod intake;
 mod key_store;
 mod keyring;
+mod previewed;
 mod repair;
 mod status_publisher;
 mod unusable;

@@ -1,19 +1,21 @@
 //! Asks an agent that is connected to this process what a change to one release would do.
 //!
 //! The link carries only the preview's id. The agent then fetches the preview and sends its answer
-//! in calls of their own. Nothing of a preview is stored.
+//! in calls of their own. It asks for the chart apart, and only if it lacks it. The hub stores
+//! nothing of a preview.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use prost::Message;
 use tokio::sync::oneshot;
 use towline_link::trust::random_id;
-use towline_link::wire::MAX_DIFF_BYTES;
-use towline_link::wire::v1::AnswerPreviewRequest;
+use towline_link::wire::v1::{AnswerPreviewRequest, Preview, PreviewPart};
+use towline_link::wire::{MAX_DIFF_BYTES, unpack_diff};
 use towline_model::text::one_line;
-use towline_model::{ClusterName, MAX_STATUS_MESSAGE_BYTES};
+use towline_model::{ClusterName, MAX_STATUS_MESSAGE_BYTES, deflate};
 
 use super::registry::Link;
 use crate::error::{AgentCallError, LinkError, Result};
@@ -87,11 +89,25 @@ impl Previews {
             let error = one_line(&answer.error, MAX_STATUS_MESSAGE_BYTES);
             return Err(AgentCallError::Remote(error));
         }
-        Ok(printable_diff(&answer.diff))
+        if answer.packed_diff.is_empty() {
+            return Ok(printable_diff(&answer.diff));
+        }
+        match unpack_diff(&answer.packed_diff) {
+            Ok(diff) => Ok(printable_diff(&diff)),
+            Err(error) => Err(AgentCallError::Remote(error.to_string())),
+        }
+    }
+
+    /// Returns an encoded `v1::Preview` that has only `part` of the preview with this id.
+    pub async fn fetch(&self, cluster: &ClusterName, id: &str, part: PreviewPart) -> Result<Bytes> {
+        let whole = self.whole(cluster, id)?;
+        let cutting = tokio::task::spawn_blocking(move || part_of_preview(whole, part));
+        let encoded = cutting.await.ok().flatten();
+        encoded.ok_or_else(|| LinkError::UnknownPreview.into())
     }
 
     /// Returns the encoded preview with this id, if it was asked of `cluster`.
-    pub fn fetch(&self, cluster: &ClusterName, id: &str) -> Result<Bytes> {
+    fn whole(&self, cluster: &ClusterName, id: &str) -> Result<Bytes> {
         match self.lock().get(id) {
             Some(pending) if pending.cluster == *cluster => Ok(pending.encoded.clone()),
             _ => Err(LinkError::UnknownPreview.into()),
@@ -101,13 +117,31 @@ impl Previews {
     /// Hands an agent's answer to the caller that waits for it.
     pub fn answer(&self, cluster: &ClusterName, answer: AnswerPreviewRequest) -> Result<()> {
         // Only the cluster that was asked may answer.
-        self.fetch(cluster, &answer.id)?;
+        self.whole(cluster, &answer.id)?;
 
         let pending = self.lock().remove(&answer.id);
         let pending = pending.ok_or(LinkError::UnknownPreview)?;
         let sent = pending.answer.send(answer);
         sent.map_err(|_| LinkError::UnknownPreview.into())
     }
+}
+
+/// Returns `None` if `encoded` is no `v1::Preview`.
+fn part_of_preview(encoded: Bytes, part: PreviewPart) -> Option<Bytes> {
+    let whole = Preview::decode(encoded.clone()).ok()?;
+    let wanted = match part {
+        PreviewPart::Unspecified => return Some(encoded),
+        PreviewPart::Proposal => Preview {
+            packed_assignment: deflate(&whole.assignment).into(),
+            has_archive: !whole.archive.is_empty(),
+            ..Preview::default()
+        },
+        PreviewPart::Archive => Preview {
+            archive: whole.archive,
+            ..Preview::default()
+        },
+    };
+    Some(wanted.encode_to_vec().into())
 }
 
 /// Bounds a diff from an agent, and blanks the control characters that a terminal would obey.

@@ -92,7 +92,12 @@ impl AgentService for AgentApi {
         request: Request<FetchPreviewRequest>,
     ) -> Reply<Self::FetchPreviewStream> {
         let cluster = calling_cluster(&request)?;
-        let preview = self.hub.previews.fetch(&cluster, &request.get_ref().id)?;
+        let request = request.into_inner();
+        let fetching = self
+            .hub
+            .previews
+            .fetch(&cluster, &request.id, request.part());
+        let preview = fetching.await?;
         let parts: Vec<_> = preview
             .chunks(PART_BYTES)
             .map(|part| preview.slice_ref(part))

@@ -2,14 +2,17 @@
 //!
 //! This file opens and closes the link, and `running` has the loops that work in between.
 //! `inbound` notices silence, and slows down an agent that floods. `outbox` is the queue of
-//! messages to the agent.
+//! messages to the agent, and `delivery` decides how much of an assignment goes into it.
 
+mod delivery;
 mod inbound;
 mod outbox;
 mod running;
 
 use std::sync::Arc;
 
+use delivery::AgentCopy;
+pub use delivery::ScriptsCache;
 use futures::stream::BoxStream;
 use inbound::Inbound;
 use outbox::Outbox;
@@ -52,12 +55,12 @@ async fn serve(hub: &Hub, peer: &Peer, mut inbound: Inbound, outbox: &Outbox) ->
         identity,
         link,
         report,
-        partial_assignment,
+        mut agent_copy,
     } = greeting;
 
     let session = AgentSession::new(hub, peer, &identity, &link, outbox, report);
     let Err(reason) = tokio::select! {
-        ended = session.run(&mut inbound, partial_assignment) => ended,
+        ended = session.run(&mut inbound, &mut agent_copy) => ended,
         () = link.ended.cancelled() => Err(LinkError::Replaced.into()),
         () = hub.shutdown.cancelled() => Err(Error::ShuttingDown),
     };
@@ -75,7 +78,7 @@ async fn accept_hello(hub: &Hub, peer: &Peer, inbound: &mut Inbound) -> Result<G
         return Err(LinkError::NoHello.into());
     };
     let gives_way_to_leader = hello.yields;
-    let partial_assignment = hello.partial.clone();
+    let agent_copy = AgentCopy::from_hello(&hello)?;
     let report = PendingReport::from_hello(hello, hub.clock.now())?;
 
     if !hub.router.answers_at_other_replica(&cluster).await?
@@ -90,7 +93,7 @@ async fn accept_hello(hub: &Hub, peer: &Peer, inbound: &mut Inbound) -> Result<G
             identity,
             link,
             report,
-            partial_assignment,
+            agent_copy,
         });
     }
 

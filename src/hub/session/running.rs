@@ -8,19 +8,17 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bytes::Bytes;
 use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use towline_link::trust::Peer;
+use towline_link::wire;
 use towline_link::wire::v1::sync_request::Message as FromAgent;
 use towline_link::wire::v1::sync_response::Message as ToAgent;
-use towline_link::wire::v1::{
-    AssignmentPart, Heartbeat, PartialAssignment, Probe, SyncRequest, Welcome,
-};
-use towline_link::wire::{self, PART_BYTES};
-use towline_model::{AGENT_CAPABILITIES, Digest, Stamp};
+use towline_link::wire::v1::{Heartbeat, Probe, SyncRequest, Welcome};
+use towline_model::{AGENT_CAPABILITIES, Report};
 
+use super::delivery::{AgentCopy, Delivery};
 use super::inbound::{Inbound, ReadThrottle};
 use super::outbox::Outbox;
 use crate::access::require_cluster_key;
@@ -44,14 +42,7 @@ pub struct Greeting {
     pub link: Arc<Link>,
     /// What the hello reported. It has not been stored yet.
     pub report: PendingReport,
-    /// The start of an assignment that the agent received on an earlier link, if it has one.
-    pub partial_assignment: Option<PartialAssignment>,
-}
-
-/// An assignment in the form in which it is sent.
-struct EncodedAssignment {
-    stamp: Stamp,
-    bytes: Bytes,
+    pub agent_copy: AgentCopy,
 }
 
 /// The state that the loops of one link share.
@@ -61,6 +52,7 @@ pub struct AgentSession<'a> {
     identity: &'a LinkIdentity,
     link: &'a Link,
     outbox: &'a Outbox,
+    delivery: Delivery<'a>,
     /// How often the database had been put back to an older copy before this hello was checked.
     rewinds_at_hello: u64,
     pending: Mutex<PendingReport>,
@@ -85,6 +77,7 @@ impl<'a> AgentSession<'a> {
             identity,
             link,
             outbox,
+            delivery: Delivery::new(hub, link, outbox),
             rewinds_at_hello: hub.store.cache.counters().reloads,
             pending: Mutex::new(hello_report),
             report_ready: Notify::new(),
@@ -96,9 +89,8 @@ impl<'a> AgentSession<'a> {
     pub async fn run(
         &self,
         inbound: &mut Inbound,
-        partial_assignment: Option<PartialAssignment>,
+        agent_copy: &mut AgentCopy,
     ) -> Result<Infallible> {
-        let agent_stamp = self.pending().report.stamp.clone();
         self.write_pending(|report| LinkEvent::Connected {
             report,
             issuer: self.peer.issuer.clone(),
@@ -112,7 +104,7 @@ impl<'a> AgentSession<'a> {
             ended = self.read_messages(inbound) => ended,
             ended = self.store_reports() => ended,
             ended = self.send_control_messages() => ended,
-            ended = self.deliver_assignments(agent_stamp, partial_assignment) => ended,
+            ended = self.delivery.run(agent_copy, || self.current_row()) => ended,
         }
     }
 
@@ -166,6 +158,7 @@ impl<'a> AgentSession<'a> {
             api_list_digest: cluster.apis_digest.clone(),
             census_digest: cluster.census_digest.map(String::from).unwrap_or_default(),
             reconnect_spread_millis: spread_millis.min(MAX_RECONNECT_SPREAD_MILLIS) as u32,
+            takes_short_messages: true,
         })
     }
 
@@ -185,8 +178,13 @@ impl<'a> AgentSession<'a> {
 
         let needs_storing = match request.message {
             Some(FromAgent::Report(report)) => {
-                let report = report.try_into()?;
-                self.pending().merge(report)?;
+                let has_same_facts = report.facts.is_none() && !report.complete;
+                let mut report = Report::try_from(report)?;
+                let mut pending = self.pending();
+                if has_same_facts {
+                    report.facts = pending.report.facts.clone();
+                }
+                pending.merge(report)?;
                 true
             }
             Some(FromAgent::ApiList(list)) => {
@@ -203,6 +201,14 @@ impl<'a> AgentSession<'a> {
             }
             Some(FromAgent::Probe(_)) => {
                 self.link.probe_answered.notify_waiters();
+                false
+            }
+            Some(FromAgent::BaseSums(sums)) => {
+                self.delivery.receive_sums(sums);
+                false
+            }
+            Some(FromAgent::WholeUpdateRequest(request)) => {
+                self.delivery.receive_misfit(request.counter);
                 false
             }
             Some(FromAgent::Hello(_)) | None => false,
@@ -285,66 +291,6 @@ impl<'a> AgentSession<'a> {
         certificate.issuer = keys.current_issuer().to_owned();
         certificate.issued = hub.clock.now();
         certificate.expires = certificate.issued + lifetime_seconds;
-        Ok(())
-    }
-
-    /// Sends the newest assignment whenever the agent lacks it. Any in between are skipped.
-    async fn deliver_assignments(
-        &self,
-        mut agent_stamp: Stamp,
-        mut partial: Option<PartialAssignment>,
-    ) -> Result<Infallible> {
-        loop {
-            // The box keeps the state of a database read out of every idle session.
-            match Box::pin(self.next_assignment(&agent_stamp)).await? {
-                Some(assignment) => {
-                    self.hub.counters.assignments_sent.inc();
-                    self.send_in_parts(&assignment.bytes, partial.take())
-                        .await?;
-                    agent_stamp = assignment.stamp;
-                }
-                None => self.link.cluster_changed.notified().await,
-            }
-        }
-    }
-
-    /// Returns the cluster's assignment, unless the agent has it already or the cluster is held.
-    async fn next_assignment(&self, agent_stamp: &Stamp) -> Result<Option<EncodedAssignment>> {
-        let row = self.current_row()?;
-        let cluster_plan = &row.plan;
-        if row.cluster.held || cluster_plan.stamp == *agent_stamp {
-            return Ok(None);
-        }
-
-        let plan = self.hub.store.full_plan(&cluster_plan.shared).await?;
-        Ok(Some(EncodedAssignment {
-            stamp: cluster_plan.stamp.clone(),
-            bytes: wire::encode_assignment(&cluster_plan.assignment(&plan)),
-        }))
-    }
-
-    /// Sends an encoded assignment, and skips what the agent has if `partial` is part of it.
-    async fn send_in_parts(&self, bytes: &Bytes, partial: Option<PartialAssignment>) -> Result<()> {
-        let size = bytes.len() as u64;
-        let mut digest = Digest::of(bytes).to_string();
-        let first_offset = match partial {
-            Some(partial) if partial.digest == digest && partial.length < size => {
-                partial.length as usize
-            }
-            _ => 0,
-        };
-
-        for offset in (first_offset..bytes.len()).step_by(PART_BYTES) {
-            let end = bytes.len().min(offset + PART_BYTES);
-            let part = AssignmentPart {
-                offset: offset as u64,
-                size,
-                data: bytes.slice(offset..end),
-                // Only the first part that is sent carries the digest.
-                digest: std::mem::take(&mut digest),
-            };
-            self.outbox.send(ToAgent::AssignmentPart(part)).await?;
-        }
         Ok(())
     }
 }

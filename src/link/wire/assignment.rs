@@ -1,5 +1,5 @@
-//! Encodes and decodes assignments. The same bytes travel on the link, go into bundles, and are
-//! stored by agents.
+//! Encodes and decodes assignments. The same bytes go into bundles and are stored by agents. On the
+//! link they usually travel as an `update`.
 
 use bytes::Bytes;
 use prost::Message;

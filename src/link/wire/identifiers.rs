@@ -35,7 +35,7 @@ impl From<&Stamp> for v1::Stamp {
 }
 
 /// A stamp that is absent reads as the default, which stands for no assignment.
-pub(super) fn decode_stamp(stamp: Option<v1::Stamp>) -> Result<Stamp, Invalid> {
+pub fn decode_stamp(stamp: Option<v1::Stamp>) -> Result<Stamp, Invalid> {
     let v1::Stamp { counter, id } = stamp.unwrap_or_default();
     if counter > MAX_COUNTER {
         return Err(Invalid(format!(

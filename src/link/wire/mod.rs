@@ -6,6 +6,8 @@
 //! | File | What it converts |
 //! | --- | --- |
 //! | `assignment` | what a hub sends: releases, removals and HealthRules |
+//! | `update` | an assignment, less what the agent has of it, with `delta` for large contents |
+//! | `diff` | the answer to a preview |
 //! | `options` | a release's options and checks |
 //! | `remedy` | what an operator decides about a stuck release |
 //! | `status` | what an agent sends: reports and journal entries |
@@ -39,17 +41,25 @@
 mod assignment;
 mod census;
 mod convert;
+mod delta;
+mod diff;
 mod identifiers;
 mod options;
 mod redaction;
 mod remedy;
 mod status;
+mod update;
 
 use std::time::Duration;
 
 pub use assignment::{decode_assignment, encode_assignment};
 pub use census::{bounded_census, digest_of_census};
+pub use diff::{pack_diff, unpack_diff};
+pub use identifiers::decode_stamp;
 pub use status::{bounded_api_versions, digest_of_api_versions};
+pub use update::{
+    AssignmentUpdate, Numbers, PackedScripts, UpdateDraft, base_sums, digest_of_scripts,
+};
 
 /// The messages, clients and servers that are generated from `proto/towline/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated code")]

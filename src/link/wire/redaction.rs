@@ -23,6 +23,7 @@ debug_without_fields!(
     AssignmentPart,
     BackupResponse,
     CreateTokenResponse,
+    DeltaStep,
     EnrolRequest,
     FetchPreviewResponse,
     ManifestFile,

@@ -1,5 +1,8 @@
 //! Simulated agents, for tests of the hub that need many sites and no cluster. They run the agent's
 //! real link code, and report whatever they are assigned as applied.
+//!
+//! There may be very many, so each keeps only its report, and unpacks no payload. The exception is
+//! `site-0`, which rebuilds its whole assignment as a real agent does.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -11,11 +14,13 @@ use tokio::sync::watch;
 use tokio_util::task::{AbortOnDropHandle, LocalPoolHandle};
 use towline_agent::link::{self, ConnectionEnd, LinkError, LinkHost, OpenConnection, SiteIdentity};
 use towline_link::trust::{JoinToken, PrivateKey};
-use towline_link::wire::decode_assignment;
 use towline_link::wire::v1::Hello;
+use towline_link::wire::{
+    AssignmentUpdate, decode_assignment, digest_of_scripts, encode_assignment,
+};
 use towline_model::{
-    Assignment, ClusterName, Health, InstalledRevision, ReleaseState, ReleaseStatus, Report, Stamp,
-    UnhealthyObject,
+    Assignment, ClusterName, Digest, Health, InstalledRevision, Invalid, ReleaseKey, ReleaseState,
+    ReleaseStatus, Report, Stamp, UnhealthyObject,
 };
 
 use super::{Hub, eventually_eq};
@@ -38,7 +43,8 @@ struct FleetState {
     connections_made: AtomicUsize,
     assignments_received: AtomicUsize,
     stays_progressing: AtomicBool,
-    site_0_assignment: Mutex<Bytes>,
+    site_0_assignment: Mutex<Arc<Assignment>>,
+    site_0_last_update: Mutex<Bytes>,
 }
 
 impl SimulatedFleet {
@@ -79,6 +85,7 @@ impl SimulatedFleet {
             token: token.map(|token| token.parse().unwrap()),
             key,
             report: watch::Sender::new(empty_report),
+            scripts_digest: Mutex::new(digest_of_scripts(&Assignment::default())),
             fleet: self.shared.clone(),
         });
         self.agents.push(agent.clone());
@@ -122,9 +129,14 @@ impl SimulatedFleet {
         self.shared.assignments_received.load(Relaxed)
     }
 
-    /// Returns the last assignment that `site-0` received, as the hub encoded it.
+    /// Returns the whole of the last assignment that `site-0` received, encoded.
     pub fn site_0_assignment(&self) -> Bytes {
-        self.shared.site_0_assignment.lock().unwrap().clone()
+        encode_assignment(&self.shared.site_0_assignment.lock().unwrap())
+    }
+
+    /// Returns the bytes that travelled to `site-0` for its last assignment.
+    pub fn site_0_last_update(&self) -> Bytes {
+        self.shared.site_0_last_update.lock().unwrap().clone()
     }
 
     /// Returns the stamp of each agent's current assignment.
@@ -144,10 +156,43 @@ pub struct SimulatedAgent {
     token: Option<JoinToken>,
     key: PrivateKey,
     identity: Mutex<Option<SiteIdentity>>,
+    scripts_digest: Mutex<Digest>,
     fleet: Arc<FleetState>,
 }
 
 impl SimulatedAgent {
+    fn is_site_0(&self) -> bool {
+        self.name.as_str() == "site-0"
+    }
+
+    /// Returns the keys of the releases that `update` leaves as they are.
+    fn kept_releases(&self, update: &AssignmentUpdate) -> Result<Vec<ReleaseKey>, Invalid> {
+        let report = self.report.borrow();
+        if !update.is_whole() && update.base != report.stamp {
+            return Err(Invalid("it builds on another assignment".to_owned()));
+        }
+        let statuses = report.releases.iter();
+        update.pick_kept(statuses.map(|(key, status)| (key, status.generation, key.clone())))
+    }
+
+    /// Reports on a new assignment, which has the releases of `changes` and those in `kept`.
+    fn take_assignment(&self, changes: &Assignment, kept: Vec<ReleaseKey>, scripts: Digest) {
+        let health = if self.fleet.stays_progressing.load(Relaxed) {
+            Health::Progressing
+        } else {
+            Health::Healthy
+        };
+        self.report.send_if_modified(|report| {
+            let is_newer = changes.stamp.counter > report.stamp.counter;
+            if is_newer {
+                report_as_done(report, changes, kept, health);
+                *self.scripts_digest.lock().unwrap() = scripts;
+            }
+            is_newer
+        });
+        self.fleet.assignments_received.fetch_add(1, Relaxed);
+    }
+
     /// Whether the agent reports any release as `Progressing`.
     pub fn is_progressing(&self) -> bool {
         let report = self.report.borrow();
@@ -236,23 +281,31 @@ impl LinkHost for SimulatedAgent {
 
     fn receive_assignment(&self, bytes: Bytes) {
         let assignment = decode_assignment(&bytes).unwrap();
-        let health = if self.fleet.stays_progressing.load(Relaxed) {
-            Health::Progressing
-        } else {
-            Health::Healthy
-        };
-        self.report.send_if_modified(|report| {
-            let is_newer = assignment.stamp.counter > report.stamp.counter;
-            if is_newer {
-                report_as_done(report, assignment, health);
-            }
-            is_newer
-        });
-
-        if self.name.as_str().ends_with("-0") {
-            *self.fleet.site_0_assignment.lock().unwrap() = bytes;
+        if self.is_site_0() {
+            *self.fleet.site_0_assignment.lock().unwrap() = assignment.clone().into();
+            *self.fleet.site_0_last_update.lock().unwrap() = bytes;
         }
-        self.fleet.assignments_received.fetch_add(1, Relaxed);
+        self.take_assignment(&assignment, Vec::new(), digest_of_scripts(&assignment));
+    }
+
+    fn receive_update(&self, update: &AssignmentUpdate) -> Result<(), Invalid> {
+        let kept = self.kept_releases(update)?;
+        if self.is_site_0() {
+            let assignment = update.rebuild(&self.assignment(&update.base).unwrap_or_default())?;
+            *self.fleet.site_0_assignment.lock().unwrap() = assignment.into();
+            *self.fleet.site_0_last_update.lock().unwrap() = update.encode();
+        }
+        self.take_assignment(&update.outline, kept, update.scripts_digest);
+        Ok(())
+    }
+
+    fn scripts_digest(&self) -> Digest {
+        *self.scripts_digest.lock().unwrap()
+    }
+
+    fn assignment(&self, stamp: &Stamp) -> Option<Arc<Assignment>> {
+        let assignment = self.fleet.site_0_assignment.lock().unwrap().clone();
+        (self.is_site_0() && assignment.stamp == *stamp).then_some(assignment)
     }
 
     async fn while_connected(&self, _: OpenConnection<'_>) -> ConnectionEnd {
@@ -274,8 +327,14 @@ impl Drop for CountedAsConnected<'_> {
     }
 }
 
-/// Makes `report` say that every release of `assignment` is applied and every removal is done.
-fn report_as_done(report: &mut Report, assignment: Assignment, health: Health) {
+/// Makes `report` say that the releases of `changes` and those in `kept` are applied, and that
+/// every removal is done.
+fn report_as_done(
+    report: &mut Report,
+    changes: &Assignment,
+    kept: Vec<ReleaseKey>,
+    health: Health,
+) {
     let status = |profile, generation, state| ReleaseStatus {
         profile,
         generation,
@@ -291,19 +350,33 @@ fn report_as_done(report: &mut Report, assignment: Assignment, health: Health) {
         history: Default::default(),
     };
 
-    report.stamp = assignment.stamp;
-    report.releases.clear();
-    for release in assignment.releases {
-        let mut applied = status(release.profile, release.generation, ReleaseState::Applied);
+    report.stamp = changes.stamp.clone();
+    let mut earlier = std::mem::take(&mut report.releases);
+    for key in kept {
+        let old = earlier.remove(&key).unwrap();
+        let mut applied = status(old.profile, old.generation, ReleaseState::Applied);
+        applied.installed = old.installed;
+        report.releases.insert(key, applied);
+    }
+    for release in &changes.releases {
+        let mut applied = status(
+            release.profile.clone(),
+            release.generation,
+            ReleaseState::Applied,
+        );
         applied.installed = Some(InstalledRevision {
             chart: release.content.encoded_chart().name.clone(),
             version: release.content.encoded_chart().version.clone(),
             revision: release.generation as u32,
         });
-        report.releases.insert(release.key, applied);
+        report.releases.insert(release.key.clone(), applied);
     }
-    for removal in assignment.removals {
-        let removed = status(removal.profile, removal.generation, ReleaseState::Removed);
-        report.releases.insert(removal.key, removed);
+    for removal in &changes.removals {
+        let removed = status(
+            removal.profile.clone(),
+            removal.generation,
+            ReleaseState::Removed,
+        );
+        report.releases.insert(removal.key.clone(), removed);
     }
 }

@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -54,6 +55,7 @@ struct ProxyState {
     connect_requests: Mutex<Vec<String>>,
     recording: Mutex<Vec<u8>>,
     bytes_down: AtomicUsize,
+    bytes_up: AtomicUsize,
     close_after: ByteLimit,
     stall_after: ByteLimit,
 }
@@ -164,6 +166,11 @@ impl TcpProxy {
         self.state.bytes_down.load(SeqCst)
     }
 
+    /// Returns how many bytes all connections together have carried, in both directions.
+    pub fn bytes_both_ways(&self) -> usize {
+        self.bytes_down() + self.state.bytes_up.load(SeqCst)
+    }
+
     /// Returns up to the first mebibyte that was carried down.
     pub fn recording(&self) -> Vec<u8> {
         self.state.recording.lock().unwrap().clone()
@@ -231,7 +238,10 @@ async fn relay(
     let signals = state.signals.lock().unwrap().clone();
     let server = TcpStream::connect(target).await?;
     server.set_nodelay(true)?;
-    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (from_client, mut to_client) = tokio::io::split(client);
+    let mut from_client = InspectReader::new(from_client, |bytes: &[u8]| {
+        state.bytes_up.fetch_add(bytes.len(), SeqCst);
+    });
     let (mut from_server, mut to_server) = server.into_split();
 
     tokio::select! {

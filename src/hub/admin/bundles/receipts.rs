@@ -104,6 +104,7 @@ fn report_of(receipt: &Receipt, now: i64) -> Result<PendingReport> {
         sequence: receipt.sequence,
         journal: receipt.journal.iter().map(Into::into).collect(),
         partial: None,
+        update_base: None,
     };
     let mut pending = PendingReport::from_hello(hello, now)?;
     pending.census = receipt.census.clone().map(wire::bounded_census);

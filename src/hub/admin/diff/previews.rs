@@ -140,7 +140,7 @@ impl ClusterPreviews {
             assignment,
         } in self.releases
         {
-            // An agent may fetch only the charts that it is assigned, so any other is sent along.
+            // An agent may fetch only the charts that it is assigned, so any other is offered.
             let unassigned_chart = assignment
                 .releases
                 .iter()
@@ -154,6 +154,7 @@ impl ClusterPreviews {
             let preview = Preview {
                 assignment: wire::encode_assignment(&assignment),
                 archive,
+                ..Preview::default()
             };
             match hub
                 .router
