@@ -233,6 +233,10 @@ pub enum TowlineCommand {
     #[command(hide = true)]
     RenderForAgent,
 
+    /// The hub's child process, and no part of the command line
+    #[command(hide = true)]
+    RenderForHub,
+
     /// The process that runs a health script, and no part of the command line
     #[command(hide = true)]
     RunHealthScript,

@@ -99,6 +99,7 @@ fn run(Cli { hub, command }: Cli) -> anyhow::Result<()> {
         Command::Version => output::print(concat!("towline ", env!("CARGO_PKG_VERSION"))),
 
         Command::RenderForAgent => Ok(towline_render::chart::serve_parent()?),
+        Command::RenderForHub => Ok(towline_hub::serve_parent()?),
         Command::RunHealthScript => Ok(towline_model::health::serve_parent()?),
     }
 }

@@ -11,6 +11,8 @@ pub struct Counters {
     pub chart_bytes_sent: Counter,
     pub reports_stored: Counter,
     pub clusters_planned: Counter,
+    /// The times that this replica has rendered a profile for a cluster.
+    pub expansions: Counter,
     /// The transactions that could not be committed.
     pub failed_writes: Counter,
     /// How long each committed change held the write lock.
@@ -25,6 +27,7 @@ impl Default for Counters {
             chart_bytes_sent: Counter::default(),
             reports_stored: Counter::default(),
             clusters_planned: Counter::default(),
+            expansions: Counter::default(),
             failed_writes: Counter::default(),
             write_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
         }

@@ -132,8 +132,10 @@ impl Hub {
             connectivity.clone(),
             availability.clone(),
             counters.clone(),
+            peers.clone(),
             clock,
         ));
+        reconciler.help_other_replicas();
         let sources = Arc::new(SourceFetcher::new(settings.mirrors.clone()));
         let archives = Arc::new(Archives::new(store.clone(), counters.clone()));
 

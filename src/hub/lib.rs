@@ -58,5 +58,6 @@ pub use data_dir::{
     ConfirmationOutcome, CredentialChoice, RestoredBackup, accept_loss, confirm_credentials,
     make_keys, new_admin_config, restore, write_private_file,
 };
+pub use reconciler::serve_parent;
 pub use server::run;
 pub use settings::HubSettings;

@@ -107,6 +107,11 @@ fn register_counters(counters: &Counters, registry: &mut Registry) {
         counters.clusters_planned.clone(),
     );
     registry.register(
+        "expansions",
+        "Times that it has rendered a profile for a cluster",
+        counters.expansions.clone(),
+    );
+    registry.register(
         "failed_writes",
         "Transactions that it could not commit",
         counters.failed_writes.clone(),

@@ -48,6 +48,10 @@ impl Digest {
         hasher.finish()
     }
 
+    pub fn as_bytes(&self) -> &[u8; DIGEST_BYTES] {
+        &self.0
+    }
+
     /// Returns the digest in hex, without the `sha256:` prefix.
     pub fn hex(&self) -> String {
         hex::encode(self.0)

@@ -20,7 +20,7 @@ pub enum ChartResolution {
 }
 
 /// The charts that the hub holds, and how its last lookup for each request ended.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub struct Catalog {
     /// The versions of each chart, by repository and chart name.
     charts: BTreeMap<(Repository, String), Vec<ChartRef>>,

@@ -11,6 +11,8 @@
 //! 4. `view` joins a plan with the agent's reports. Operators see the result, and rollouts judge
 //!    health by it.
 //!
+//! The hub reaches steps 2 and 3 through [`incremental`], which repeats only what a change needs.
+//!
 //! Three modules stand apart. `changes` compares two plans for a dry run, `classify` derives a
 //! cluster's labels from Classifiers, and `exposure` finds Secrets that such labels give away.
 
@@ -20,6 +22,7 @@ mod changes;
 mod classify;
 pub mod expand;
 mod exposure;
+pub mod incremental;
 mod rollout;
 mod view;
 

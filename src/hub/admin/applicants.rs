@@ -15,7 +15,7 @@ use super::common::matches_name;
 use crate::enrolment::{NewSite, applicants, register_site};
 use crate::error::{ApprovalError, Result};
 use crate::hub::Hub;
-use crate::reconciler::Change;
+use crate::reconciler::{Change, Planning};
 use crate::store::{self, Applicant, Cluster, Tx};
 
 /// The limit for the list of keys in the error about several applicants.
@@ -85,6 +85,16 @@ pub async fn judge(
     operator: &Operator,
     request: JudgeApplicantsRequest,
 ) -> Result<JudgeApplicantsResponse> {
+    let attempt = |planning| try_judge(planning, hub, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_judge(
+    planning: Planning,
+    hub: &Hub,
+    operator: &Operator,
+    request: JudgeApplicantsRequest,
+) -> Result<JudgeApplicantsResponse> {
     let decision = if request.reject {
         Decision::Reject
     } else {
@@ -93,7 +103,7 @@ pub async fn judge(
     let key_prefix = KeyPrefix::parse(&request.key);
     let names: BTreeSet<_> = request.names.iter().collect();
 
-    let mut change = hub.reconciler.begin().await?;
+    let mut change = planning.begin().await?;
     let waiting = change.tx.applicants().await?;
     let mut judged = Vec::new();
     let mut approved_names = Vec::new();
@@ -110,6 +120,7 @@ pub async fn judge(
             let action = match decision {
                 Decision::Approve => {
                     approve(hub, &mut change, applicant, &key_prefix).await?;
+                    approved_names.push(applicant.name.clone());
                     "cluster approve"
                 }
                 Decision::Reject => {

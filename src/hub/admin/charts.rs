@@ -18,6 +18,7 @@ use super::common::matches_name;
 use crate::content;
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
+use crate::reconciler::Planning;
 
 /// Where a chart comes from and what it is called, whichever login fetched it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -88,21 +89,30 @@ pub async fn push(
         chart: download.chart,
         pushed: true,
     };
+    let attempt = |planning| try_push(planning, operator, &entry, &download.archive);
+    hub.reconciler.plan(attempt).await
+}
 
-    let mut change = hub.reconciler.begin().await?;
-    let replaced = replaced_digest(change.tx.charts().await?, &entry);
-    change.tx.save_chart(&entry, &download.archive).await?;
-    change.replan_all().await?;
+async fn try_push(
+    planning: Planning,
+    operator: &Operator,
+    entry: &CatalogEntry,
+    archive: &[u8],
+) -> Result<PushChartResponse> {
+    let mut change = planning.begin().await?;
+    let replaced = replaced_digest(change.tx.charts().await?, entry);
+    change.tx.save_chart(entry, archive).await?;
+    change.replan_affected().await?;
     change.tx.request_refetch();
 
     let removals = change.removals();
     let subject = format!(
-        "{} {} in {}, {digest}",
-        entry.chart.name, entry.chart.version, entry.repository
+        "{} {} in {}, {}",
+        entry.chart.name, entry.chart.version, entry.repository, entry.chart.digest
     );
     change.commit_as(operator, "chart push", &subject).await?;
     Ok(PushChartResponse {
-        chart: Some(stored_chart_message(&entry)),
+        chart: Some(stored_chart_message(entry)),
         replaced_digest: replaced.map(String::from).unwrap_or_default(),
         removals,
     })

@@ -1,28 +1,37 @@
 //! The commands about whole clusters: `cluster create`, `reset` and `confirm-removals`, `pause`,
 //! `resume`, and the check that `connect` must pass before it gets a tunnel.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use towline_link::wire::v1::{
     ConfirmRemovalsRequest, ConfirmRemovalsResponse, CreateClusterRequest, CreateClusterResponse,
-    PauseClustersRequest, PauseClustersResponse, ReleaseChange, ResetClusterRequest,
-    ResetClusterResponse, ResumeClustersRequest, ResumeClustersResponse, ResumedCluster,
+    PauseClustersRequest, PauseClustersResponse, ResetClusterRequest, ResetClusterResponse,
+    ResumeClustersRequest, ResumeClustersResponse, ResumedCluster,
 };
-use towline_model::{ClusterName, Operator, Plan, ProfileName, TUNNEL_CAPABILITY, check_labels};
-use towline_plan::{PlanOutline, PlanningHorizon};
+use towline_model::{ClusterName, Operator, ProfileName, TUNNEL_CAPABILITY, check_labels};
 
 use super::common::{ClusterArguments, find_cluster, format_labels};
 use super::diff::preview_held_clusters;
-use super::forecast::release_change;
+use super::forecast::{PlanComparer, release_change};
 use super::lists::release_messages;
 use crate::error::{CommandError, Result, TunnelError};
 use crate::hub::Hub;
-use crate::reconciler::{Confirmation, Forecast};
-use crate::store::{Cluster, ClusterRow, Tx};
+use crate::reconciler::{Confirmation, PlanRef, Planning};
+use crate::store::{Cluster, ClusterRow};
 
 /// Registers an offline site, which is served by bundles.
 pub async fn create(
     hub: &Hub,
+    operator: &Operator,
+    request: CreateClusterRequest,
+) -> Result<CreateClusterResponse> {
+    let attempt = |planning| try_create(planning, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_create(
+    planning: Planning,
     operator: &Operator,
     request: CreateClusterRequest,
 ) -> Result<CreateClusterResponse> {
@@ -31,7 +40,7 @@ pub async fn create(
     let subject = format!("cluster/{name} {}", format_labels(&labels));
     let cluster_name: ClusterName = name.parse()?;
 
-    let mut change = hub.reconciler.begin().await?;
+    let mut change = planning.begin().await?;
     if change.tx.cluster(&name).is_some() {
         return Err(CommandError::ClusterExists { name }.into());
     }
@@ -84,6 +93,15 @@ pub async fn confirm_removals(
     operator: &Operator,
     request: ConfirmRemovalsRequest,
 ) -> Result<ConfirmRemovalsResponse> {
+    let attempt = |planning| try_confirm_removals(planning, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_confirm_removals(
+    planning: Planning,
+    operator: &Operator,
+    request: ConfirmRemovalsRequest,
+) -> Result<ConfirmRemovalsResponse> {
     let arguments = ClusterArguments {
         names: &request.names,
         all: request.all,
@@ -93,10 +111,7 @@ pub async fn confirm_removals(
         name => Some(name.parse()?),
     };
 
-    let mut change = hub
-        .reconciler
-        .begin_confirmable(Confirmation::GIVEN)
-        .await?;
+    let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
     let mut rows = arguments.rows(&change.tx)?;
     rows.retain(|row| has_withheld_removals(row, profile.as_ref()));
     let names: Vec<_> = rows
@@ -138,11 +153,20 @@ pub async fn pause(
     operator: &Operator,
     request: PauseClustersRequest,
 ) -> Result<PauseClustersResponse> {
+    let attempt = |planning| try_pause(planning, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_pause(
+    planning: Planning,
+    operator: &Operator,
+    request: PauseClustersRequest,
+) -> Result<PauseClustersResponse> {
     let arguments = ClusterArguments {
         names: &request.names,
         all: request.all,
     };
-    let mut change = hub.reconciler.begin().await?;
+    let mut change = planning.begin().await?;
     let mut paused = Vec::new();
     for row in arguments.rows(&change.tx)? {
         if row.cluster.attributes.paused {
@@ -172,21 +196,29 @@ pub async fn resume(
     operator: &Operator,
     request: ResumeClustersRequest,
 ) -> Result<ResumeClustersResponse> {
+    let attempt = |planning| try_resume(planning, hub, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_resume(
+    planning: Planning,
+    hub: &Hub,
+    operator: &Operator,
+    request: ResumeClustersRequest,
+) -> Result<ResumeClustersResponse> {
     let arguments = ClusterArguments {
         names: &request.names,
         all: request.all,
     };
     let confirmation = Confirmation::from_yes_flag(request.confirmed);
-    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
-    let mut forecast = hub
-        .reconciler
-        .forecast(&mut change.tx, PlanningHorizon::Now)
-        .await?;
+    let mut change = planning.begin_confirmable(confirmation).await?;
     let mut rows = arguments.rows(&change.tx)?;
     rows.retain(|row| row.cluster.held || row.cluster.attributes.paused);
 
     let mut clusters = Vec::new();
     let mut held = Vec::new();
+    // The key is the cluster's place in the response.
+    let mut paused_plans = BTreeMap::new();
     for row in &mut rows {
         let mut resumed = ResumedCluster {
             name: row.cluster.name.to_string(),
@@ -199,7 +231,7 @@ pub async fn resume(
             Arc::make_mut(&mut Arc::make_mut(row).cluster)
                 .attributes
                 .paused = false;
-            resumed.changes = changes_since_pause(&mut forecast, &mut change.tx, row).await?;
+            paused_plans.insert(clusters.len(), PlanRef::from(&*row.plan));
             change.tx.save_cluster(Cluster::clone(&row.cluster));
             change.note(&resumed.name, "Resumed", "an operator ended the pause");
         }
@@ -211,43 +243,36 @@ pub async fn resume(
     }
     let names: Vec<_> = rows.iter().map(|row| row.cluster.name.clone()).collect();
     change.replan(&names).await?;
+    let new_rows: Vec<_> = names
+        .iter()
+        .filter_map(|name| change.tx.row(name))
+        .collect();
 
+    let mut previews = Vec::new();
+    let removals;
     if request.dry_run {
-        let removals = change.dry_run_removals();
-        let previews = preview_held_clusters(hub, change, &held).await?;
-        return Ok(ResumeClustersResponse {
-            clusters,
-            removals,
-            previews,
-        });
+        removals = change.dry_run_removals();
+        previews = preview_held_clusters(hub, change, &held).await?;
+    } else {
+        removals = change.removals();
+        change
+            .commit_as(operator, "resume", &arguments.audit_subject())
+            .await?;
     }
-    let removals = change.removals();
-    change
-        .commit_as(operator, "resume", &arguments.audit_subject())
-        .await?;
+
+    // Only what a cluster really had counts, and not the releases that waited for its pause.
+    let mut comparer = PlanComparer::ignoring_earlier_waits(planning);
+    for (index, paused_plan) in paused_plans {
+        let differences = comparer
+            .compare(&paused_plan, &PlanRef::from(&*new_rows[index].plan))
+            .await?;
+        clusters[index].changes = differences.into_iter().map(release_change).collect();
+    }
     Ok(ResumeClustersResponse {
         clusters,
         removals,
-        previews: Vec::new(),
+        previews,
     })
-}
-
-/// Compares the stored plan of a cluster that has just been unpaused with the one that it gets now.
-async fn changes_since_pause(
-    forecast: &mut Forecast,
-    tx: &mut Tx,
-    row: &Arc<ClusterRow>,
-) -> Result<Vec<ReleaseChange>> {
-    let mut stored = Plan::clone(&*tx.full_plan(&row.plan.shared).await?);
-    // Only what the cluster really has counts, and not the releases that waited for the pause.
-    stored.waiting.clear();
-    let old = PlanOutline::of(&stored);
-
-    let Some(plan) = forecast.plans(tx, std::slice::from_ref(row)).await?.pop() else {
-        return Ok(Vec::new());
-    };
-    let differences = old.differences(&PlanOutline::of(&plan), &plan);
-    Ok(differences.into_iter().map(release_change).collect())
 }
 
 /// Checks that the named cluster can carry a tunnel, and puts the tunnel in the audit log.

@@ -3,115 +3,170 @@
 //! The change is made in a transaction that is never committed. Plans from before and after it are
 //! compared as they will be once every rollout has ended.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use prost::Message;
 use towline_link::wire::v1::ReleaseChange;
-use towline_model::{ClusterName, Digest, Plan};
+use towline_model::{ClusterName, Digest};
 use towline_plan::{PlanDifference, PlanOutline, PlanningHorizon};
 
 use crate::error::Result;
-use crate::reconciler::{PLAN_BATCH_SIZE, Reconciler};
-use crate::store::{Cluster, Tx};
+use crate::reconciler::{Change, PlanRef, Planning};
+use crate::store::{Cluster, ClusterPlan};
 
-/// Calls `visit` for each cluster, or `only` for that one, with its plan as it will be once every
-/// rollout has ended.
-pub async fn visit_eventual_plans(
-    reconciler: &Reconciler,
-    tx: &mut Tx,
+/// Returns each cluster, or `only` that one, with its plan as it will be once every rollout has
+/// ended.
+pub async fn eventual_plans(
+    change: &mut Change,
     only: Option<&ClusterName>,
-    mut visit: impl FnMut(&Cluster, &Arc<Plan>),
-) -> Result<()> {
-    let mut forecast = reconciler.forecast(tx, PlanningHorizon::Eventually).await?;
+) -> Result<Vec<(Arc<Cluster>, PlanRef)>> {
     let rows = match only {
-        Some(name) => tx.row(name).into_iter().collect(),
-        None => tx.rows(),
+        Some(name) => change.tx.row(name).into_iter().collect(),
+        None => change.tx.rows(),
     };
-    for batch in rows.chunks(PLAN_BATCH_SIZE) {
-        let plans = forecast.plans(tx, batch).await?;
-        for (row, plan) in batch.iter().zip(&plans) {
-            visit(&row.cluster, plan);
-        }
-    }
-    Ok(())
+    let clusters: Vec<_> = rows.iter().map(|row| row.cluster.clone()).collect();
+    let plans = change
+        .planning
+        .forecast(&mut change.tx, rows, PlanningHorizon::Eventually)
+        .await?;
+    Ok(clusters.into_iter().zip(plans).collect())
 }
 
 /// The clusters' plans from before a change.
 pub struct Baseline {
     /// The one cluster that the change concerns, or `None` for all.
     only: Option<ClusterName>,
-    outlines: BTreeMap<ClusterName, Arc<PlanOutline>>,
-    new_outlines: OutlineCache,
+    plans: HashMap<ClusterName, PlanRef>,
+}
+
+/// A cluster with its plans from before and after a change.
+pub struct ChangedCluster {
+    pub cluster: Arc<Cluster>,
+    pub before: PlanRef,
+    pub after: PlanRef,
+}
+
+/// The clusters whose plans a change would alter.
+pub struct Comparison {
+    pub clusters: Vec<ChangedCluster>,
+    pub comparer: PlanComparer,
 }
 
 impl Baseline {
     /// Records the plans of all clusters, or `only` of that one. Call it before making the change.
-    pub async fn record(
-        reconciler: &Reconciler,
-        tx: &mut Tx,
-        only: Option<ClusterName>,
-    ) -> Result<Self> {
-        let mut outlines = BTreeMap::new();
-        let mut cache = OutlineCache::default();
-        visit_eventual_plans(reconciler, tx, only.as_ref(), |cluster, plan| {
-            outlines.insert(cluster.name.clone(), cache.outline_of(plan));
-        })
-        .await?;
-        Ok(Self {
-            only,
-            outlines,
-            new_outlines: OutlineCache::default(),
-        })
+    pub async fn record(change: &mut Change, only: Option<ClusterName>) -> Result<Self> {
+        let plans = eventual_plans(change, only.as_ref()).await?.into_iter();
+        let plans = plans
+            .map(|(cluster, plan)| (cluster.name.clone(), plan))
+            .collect();
+        Ok(Self { only, plans })
     }
 
-    /// Returns how `plan` differs from the cluster's recorded one, which is then forgotten.
-    pub fn take_differences(&mut self, cluster: &Cluster, plan: &Arc<Plan>) -> Vec<PlanDifference> {
-        let old = self
-            .outlines
-            .remove(&cluster.name)
-            .unwrap_or_else(|| Arc::new(PlanOutline::of(&Plan::default())));
-        old.differences(&self.new_outlines.outline_of(plan), plan)
-    }
+    /// Finds the clusters that `change` alters, and drops it, which frees the write lock.
+    pub async fn compare(mut self, mut change: Change) -> Result<Comparison> {
+        let plans = eventual_plans(&mut change, self.only.as_ref()).await?;
+        let comparer = PlanComparer::new(change.planning.clone());
+        drop(change);
 
-    /// Returns what has changed for the recorded clusters, now that `tx` holds the change.
-    pub async fn into_changes(
-        mut self,
-        reconciler: &Reconciler,
-        tx: &mut Tx,
-    ) -> Result<Vec<ReleaseChange>> {
+        let mut clusters = Vec::new();
+        for (cluster, after) in plans {
+            let before = self.plans.remove(&cluster.name);
+            let before = before.unwrap_or_else(|| PlanRef::from(&ClusterPlan::default()));
+            if before.shared.digest != after.shared.digest
+                || before.particulars != after.particulars
+            {
+                clusters.push(ChangedCluster {
+                    cluster,
+                    before,
+                    after,
+                });
+            }
+        }
+        Ok(Comparison { clusters, comparer })
+    }
+}
+
+impl Comparison {
+    pub async fn into_changes(mut self) -> Result<Vec<ReleaseChange>> {
         let mut groups = ChangeGroups::default();
-        let only = self.only.take();
-        visit_eventual_plans(reconciler, tx, only.as_ref(), |cluster, plan| {
-            for difference in self.take_differences(cluster, plan) {
+        for ChangedCluster {
+            cluster,
+            before,
+            after,
+        } in self.clusters
+        {
+            for difference in self.comparer.compare(&before, &after).await? {
                 groups.add(&cluster.name, release_change(difference));
             }
-        })
-        .await?;
+        }
         Ok(groups.into_sorted())
     }
 }
 
-/// The outlines of the most recent plans. Clusters that are alike share one `Arc<Plan>`, whose
-/// outline is thus worked out once.
-#[derive(Default)]
-struct OutlineCache {
-    recent: VecDeque<(Arc<Plan>, Arc<PlanOutline>)>,
+/// Compares plans without reading their payloads. Most clusters differ in the same way, which is
+/// worked out once.
+pub struct PlanComparer {
+    planning: Planning,
+    ignores_earlier_waits: bool,
+    known: HashMap<ComparisonKey, Vec<PlanDifference>>,
 }
 
-impl OutlineCache {
-    fn outline_of(&mut self, plan: &Arc<Plan>) -> Arc<PlanOutline> {
-        let cached = self
-            .recent
-            .iter()
-            .find(|(known, _)| Arc::ptr_eq(known, plan));
-        if let Some((_, outline)) = cached {
-            return outline.clone();
+#[derive(PartialEq, Eq, Hash)]
+struct ComparisonKey {
+    shapes: [Digest; 2],
+    /// For each part of the later plan, its index among those of the earlier one.
+    kept_parts: Vec<Option<usize>>,
+}
+
+impl PlanComparer {
+    fn new(planning: Planning) -> Self {
+        Self {
+            planning,
+            ignores_earlier_waits: false,
+            known: HashMap::new(),
         }
-        let outline = Arc::new(PlanOutline::of(plan));
-        self.recent.truncate(PLAN_BATCH_SIZE);
-        self.recent.push_front((plan.clone(), outline.clone()));
-        outline
+    }
+
+    /// Makes a comparer for which the earlier plan has only its assigned releases.
+    pub fn ignoring_earlier_waits(planning: Planning) -> Self {
+        Self {
+            ignores_earlier_waits: true,
+            ..Self::new(planning)
+        }
+    }
+
+    pub async fn compare(
+        &mut self,
+        before: &PlanRef,
+        after: &PlanRef,
+    ) -> Result<Vec<PlanDifference>> {
+        tokio::task::coop::consume_budget().await;
+        let earlier_index = |part| before.particulars.parts.iter().position(|old| old == part);
+        let key = ComparisonKey {
+            shapes: [before.shared.digest, after.shared.digest],
+            kept_parts: after.particulars.parts.iter().map(earlier_index).collect(),
+        };
+        if let Some(differences) = self.known.get(&key) {
+            return Ok(differences.clone());
+        }
+
+        let mut old = self
+            .planning
+            .shape(&before.shared)
+            .await?
+            .plan_for_comparing(&before.particulars);
+        let new = self
+            .planning
+            .shape(&after.shared)
+            .await?
+            .plan_for_comparing(&after.particulars);
+        if self.ignores_earlier_waits {
+            old.waiting.clear();
+        }
+        let differences = PlanOutline::of(&old).differences(&PlanOutline::of(&new), &new);
+        self.known.insert(key, differences.clone());
+        Ok(differences)
     }
 }
 

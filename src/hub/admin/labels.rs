@@ -9,12 +9,21 @@ use super::common::{find_cluster, format_labels};
 use super::forecast::Baseline;
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
-use crate::reconciler::{Change, Confirmation};
+use crate::reconciler::{Change, Confirmation, Planning};
 use crate::store::Cluster;
 
 /// Sets and removes labels of one cluster.
 pub async fn label(
     hub: &Hub,
+    operator: &Operator,
+    request: LabelClusterRequest,
+) -> Result<LabelClusterResponse> {
+    let attempt = |planning| try_label(planning, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_label(
+    planning: Planning,
     operator: &Operator,
     request: LabelClusterRequest,
 ) -> Result<LabelClusterResponse> {
@@ -24,7 +33,7 @@ pub async fn label(
     }
 
     let confirmation = Confirmation::from_yes_flag(request.confirmed);
-    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
+    let mut change = planning.begin_confirmable(confirmation).await?;
     let labels = relabel(&mut change, request).await?;
     let removals = change.removals();
     change.commit_as(operator, "label", &subject).await?;
@@ -33,18 +42,24 @@ pub async fn label(
 
 /// Says what [`label`] would do to the cluster's releases, and stores nothing.
 pub async fn preview(hub: &Hub, request: PreviewLabelsRequest) -> Result<PreviewLabelsResponse> {
+    let attempt = |planning| try_preview(planning, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_preview(
+    planning: Planning,
+    request: PreviewLabelsRequest,
+) -> Result<PreviewLabelsResponse> {
     let request = request.change.unwrap_or_default();
-    let reconciler = &hub.reconciler;
-    let mut change = reconciler.begin_confirmable(Confirmation::GIVEN).await?;
+    let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
     let row = find_cluster(&change.tx, &request.name)?;
     let name = row.cluster.name.clone();
 
-    let baseline = Baseline::record(reconciler, &mut change.tx, Some(name)).await?;
+    let baseline = Baseline::record(&mut change, Some(name)).await?;
     relabel(&mut change, request).await?;
-    Ok(PreviewLabelsResponse {
-        changes: baseline.into_changes(reconciler, &mut change.tx).await?,
-        removals: change.dry_run_removals(),
-    })
+    let removals = change.dry_run_removals();
+    let changes = baseline.compare(change).await?.into_changes().await?;
+    Ok(PreviewLabelsResponse { changes, removals })
 }
 
 /// Edits the labels and replans the cluster, without committing. Returns its labels, without the

@@ -12,7 +12,7 @@ use crate::error::CommandError::{self, RolloutActionRefused};
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
 use crate::hub::Hub;
-use crate::reconciler::{Confirmation, inputs};
+use crate::reconciler::{Confirmation, Planning, inputs};
 use crate::store::Tx;
 
 const MAX_PROBLEMS_LISTED: usize = 20;
@@ -199,10 +199,19 @@ pub async fn steer(
     operator: &Operator,
     request: SteerRolloutRequest,
 ) -> Result<SteerRolloutResponse> {
+    let attempt = |planning| try_steer(planning, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_steer(
+    planning: Planning,
+    operator: &Operator,
+    request: SteerRolloutRequest,
+) -> Result<SteerRolloutResponse> {
     let action = request.action();
     let profile = &request.profile;
     let confirmation = Confirmation::from_yes_flag(request.confirmed);
-    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
+    let mut change = planning.begin_confirmable(confirmation).await?;
     if action == RolloutAction::Undo {
         change.mark_as_undo();
     }
@@ -216,7 +225,7 @@ pub async fn steer(
     change.tx.save_object(&state.history).await?;
     let event_message = format!("profile {profile}: {message}");
     change.note(NO_CLUSTER, "RolloutSteered", &event_message);
-    change.replan_all().await?;
+    change.replan_affected().await?;
 
     let removals = change.removals();
     let command = format!("rollout {action:?}").to_lowercase();

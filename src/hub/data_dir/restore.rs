@@ -47,7 +47,7 @@ impl DataDir {
             .map(|(name, text)| (name.to_owned(), text.to_owned()));
         serde_json::to_string(&BackupHeader {
             backup_format: BACKUP_FORMAT,
-            database_format: store::BACKUP_FORMAT,
+            database_format: store::FORMAT,
             created: self.clock.now(),
             files: files.into(),
         })

@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::error::{EnrolmentError, KeyError, Result};
 use crate::event::NO_CLUSTER;
 use crate::keys::KeyRing;
-use crate::reconciler::{Change, Reconciler};
+use crate::reconciler::{Change, Planning, Reconciler};
 use crate::settings::HubSettings;
 use crate::store::{self, Store, StoredToken, TokenState, Tx};
 
@@ -64,9 +64,29 @@ impl Enroller {
 
         let _slot = self.slots.acquire().await;
         let is_applicant = self.check_without_writing(&presented, &name, key).await?;
+        let attempt = |planning| {
+            self.try_enrolling(
+                planning,
+                &presented,
+                name.clone(),
+                &public_key,
+                is_applicant,
+            )
+        };
+        self.reconciler.plan(attempt).await
+    }
 
-        let mut change = self.reconciler.begin().await?;
-        let Some(token) = find_token(&mut change.tx, &presented).await? else {
+    async fn try_enrolling(
+        &self,
+        planning: Planning,
+        presented: &JoinToken,
+        name: ClusterName,
+        public_key: &PublicKey,
+        is_applicant: bool,
+    ) -> Result<String> {
+        let key = public_key.fingerprint();
+        let mut change = planning.begin().await?;
+        let Some(token) = find_token(&mut change.tx, presented).await? else {
             // Nothing that a stranger sent goes into the event, so strangers cause only this one.
             return refuse(change, NO_CLUSTER, EnrolmentError::UnknownToken).await;
         };
@@ -90,11 +110,17 @@ impl Enroller {
         };
         let now = self.clock.now();
         match rules::admit(&attempt, now) {
-            Ok(Admission::Repeat) => self.keys.certify_agent(&keys, name.as_str(), &public_key),
+            Ok(Admission::Repeat) => self.keys.certify_agent(&keys, name.as_str(), public_key),
             Ok(Admission::Enrol) => {
-                let certificate = self.keys.certify_agent(&keys, name.as_str(), &public_key)?;
+                let certificate = self.keys.certify_agent(&keys, name.as_str(), public_key)?;
                 let issuer = keys.current_issuer();
-                register_site(&mut change, NewSite { name, key, issuer }, token).await?;
+                let site = NewSite {
+                    name: name.clone(),
+                    key,
+                    issuer,
+                };
+                register_site(&mut change, site, token).await?;
+                change.replan(&[name]).await?;
                 change.commit().await?;
                 Ok(certificate)
             }

@@ -17,6 +17,8 @@ pub struct NewSite<'a> {
 
 /// Spends one use of `token`, gives the cluster's name to `site`, and plans the cluster. If another
 /// site had the name, that site's key is revoked.
+///
+/// The caller has to plan the cluster.
 pub async fn register_site(
     change: &mut Change,
     site: NewSite<'_>,
@@ -70,7 +72,6 @@ pub async fn register_site(
     cluster.issuer = issuer.to_owned();
 
     change.tx.save_cluster(cluster);
-    change.replan(std::slice::from_ref(&name)).await?;
     change.note(name.as_str(), "Enrolled", &message);
     Ok(())
 }

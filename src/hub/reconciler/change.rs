@@ -8,8 +8,10 @@ use towline_link::trust::random_id;
 use towline_model::{Operator, ProfileName, Stamp};
 use towline_plan::ProfileState;
 
+use super::fleet::Fleet;
 use super::guard::{Confirmation, RemovalGuard};
 use super::inputs;
+use super::planning::Planning;
 use super::report::Wording;
 use super::state::Reconciler;
 use crate::error::Result;
@@ -20,6 +22,11 @@ use crate::store::{self, Cluster, ClusterPlan, ClusterRow, Event, Tx};
 pub struct Change {
     pub tx: Tx,
     pub(super) reconciler: Arc<Reconciler>,
+    pub planning: Planning,
+    /// The fleet that the stored plans were made from. Without it, all count as affected.
+    pub(super) fleet_at_start: Option<Arc<Fleet>>,
+    /// This is added to the hub's metric at the commit.
+    pub(super) clusters_planned: u64,
     /// The guard sees every plan that is stored, and can refuse the commit.
     pub(super) guard: RemovalGuard,
     began: Instant,
@@ -49,29 +56,45 @@ impl LogLine {
 }
 
 impl Reconciler {
+    /// Begins a change that plans no cluster, or that cannot be repeated. If it does plan, its
+    /// templates run under the write lock, so prefer [`Self::plan`].
+    pub async fn begin(self: &Arc<Self>) -> store::Result<Change> {
+        Change::begin(Planning::new(self, None)).await
+    }
+}
+
+impl Planning {
     /// Begins a change that no operator can confirm, such as a background task's, or that of a
     /// command without a `--yes` flag. The guard withholds the removals that need a confirmation,
     /// and lets the rest of the change through.
-    pub async fn begin(self: &Arc<Self>) -> store::Result<Change> {
-        let tx = self.store.write().await?;
-        Ok(Change {
-            tx,
-            reconciler: self.clone(),
-            guard: RemovalGuard::default(),
-            began: Instant::now(),
-            log: Vec::new(),
-        })
+    pub async fn begin(&self) -> store::Result<Change> {
+        let mut change = Change::begin(self.clone()).await?;
+        change.fleet_at_start = Some(self.reconciler.fleet(&mut change.tx).await?);
+        Ok(change)
     }
 
     /// Begins a command that can be repeated with `--yes`. The guard refuses the whole change if it
     /// needs more than `confirmation` gives.
-    pub async fn begin_confirmable(
-        self: &Arc<Self>,
-        confirmation: Confirmation,
-    ) -> store::Result<Change> {
+    pub async fn begin_confirmable(&self, confirmation: Confirmation) -> store::Result<Change> {
         let mut change = self.begin().await?;
         change.guard.confirmation = Some(confirmation);
         Ok(change)
+    }
+}
+
+impl Change {
+    async fn begin(planning: Planning) -> store::Result<Self> {
+        let reconciler = planning.reconciler.clone();
+        Ok(Self {
+            tx: reconciler.store.write().await?,
+            reconciler,
+            planning,
+            fleet_at_start: None,
+            clusters_planned: 0,
+            guard: RemovalGuard::default(),
+            began: Instant::now(),
+            log: Vec::new(),
+        })
     }
 }
 
@@ -141,6 +164,14 @@ impl Change {
         self.commit().await
     }
 
+    /// Returns a warning for each profile whose templates had to be stopped for this change.
+    pub async fn stopped_templates(&mut self) -> Vec<String> {
+        let stopped = self.planning.stopped_profiles().await.into_iter();
+        stopped
+            .map(|(profile, reason)| format!("profile {profile} is blocked, because {reason}"))
+            .collect()
+    }
+
     /// Commits, unless the removal guard refuses.
     pub async fn commit(mut self) -> Result<()> {
         self.check_removals()?;
@@ -153,6 +184,11 @@ impl Change {
             self.add_and_log(event, level);
         }
 
+        for message in self.stopped_templates().await {
+            self.warn(event::NO_CLUSTER, "TemplateStopped", &message)
+                .await?;
+        }
+
         let counters = &self.reconciler.counters;
         if let Err(error) = self.tx.commit().await {
             counters.failed_writes.inc();
@@ -160,6 +196,7 @@ impl Change {
         }
         let seconds_locked = self.began.elapsed().as_secs_f64();
         counters.write_seconds.observe(seconds_locked);
+        counters.clusters_planned.inc_by(self.clusters_planned);
 
         for line in self.log {
             line.write();

@@ -1,6 +1,7 @@
 //! A snapshot of everything that plans are made from, other than the clusters.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use towline_model::{Classifier, HealthRule, ProfileName};
 use towline_plan::{Applicability, Catalog, Planner, ProfileState};
@@ -10,7 +11,7 @@ use crate::store::{self, Cluster, Tx};
 
 /// The profiles, health rules, classifiers and charts at one moment.
 pub struct Fleet {
-    pub(super) planner: Planner,
+    pub(super) planner: Arc<Planner>,
     pub(super) classifiers: Vec<Classifier>,
 }
 
@@ -25,7 +26,7 @@ impl Fleet {
         let profiles = inputs::profile_states(tx).await?;
         let catalog = inputs::catalog(tx).await?;
         Ok(Self {
-            planner: Planner::new(profiles, rules, &classifiers, catalog),
+            planner: Arc::new(Planner::new(profiles, rules, &classifiers, catalog)),
             classifiers,
         })
     }

@@ -5,11 +5,12 @@
 //!
 //! # Writing
 //!
-//! 1. [`Reconciler::begin`] or [`Reconciler::begin_confirmable`] takes the write lock, and returns
-//!    a [`Change`].
+//! 1. [`Reconciler::plan`] calls a function, perhaps several times, that makes the change. There,
+//!    [`Planning::begin`] or [`Planning::begin_confirmable`] takes the write lock, and returns a
+//!    [`Change`]. `planning` explains how the costly work is kept outside that lock.
 //! 2. The caller writes through `change.tx`, and adds events with [`Change::note`] and
 //!    [`Change::warn`].
-//! 3. [`Change::replan`] or [`Change::replan_all`] brings the assignments up to date in the same
+//! 3. [`Change::replan`] or [`Change::replan_affected`] brings the assignments up to date in the same
 //!    transaction. Every later command therefore sees the effect.
 //! 4. [`Change::commit`] asks the removal guard, and commits. [`Change::removals`] says what the
 //!    change takes away. Dropping a change undoes it, which is how dry runs work.
@@ -17,7 +18,7 @@
 //! # Reading
 //!
 //! - [`Reconciler::fleet`] and the functions of [`inputs`] give what plans are made from.
-//! - [`Reconciler::forecast`] works out plans without storing them.
+//! - [`Planning::forecast`] works out plans without storing them.
 //! - [`Reconciler::rollout_members`] gives the clusters of a profile's rollout.
 //!
 //! # Upkeep
@@ -25,22 +26,26 @@
 //! [`Reconciler::prepare_database`] runs once at the start, and a background task calls
 //! [`Reconciler::check_rollouts`].
 
+mod affected;
 mod change;
 mod fleet;
-mod forecast;
 mod guard;
 pub mod inputs;
 mod planning;
+mod preexisting;
 mod remedies;
+mod renderers;
 mod replan;
 mod report;
 mod rollouts;
+mod save;
 mod state;
 mod upgrade;
+mod workers;
 
 pub use change::Change;
 pub use fleet::Fleet;
-pub use forecast::Forecast;
 pub use guard::Confirmation;
-pub use planning::PLAN_BATCH_SIZE;
+pub use planning::{PlanRef, Planning};
 pub use state::Reconciler;
+pub use workers::serve_parent;

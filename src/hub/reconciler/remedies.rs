@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use towline_link::trust::random_id;
-use towline_model::{AssignedRemedy, Plan, Stamp};
+use towline_model::{AssignedRemedy, Stamp};
+use towline_plan::incremental::Shape;
 
 use super::change::Change;
 use crate::error::Result;
@@ -16,7 +17,8 @@ impl Change {
     /// Adds `order` to what the cluster's agent may do about a release. The release gets a new
     /// generation, which starts another attempt and makes the earlier reports out of date.
     pub async fn give_remedy(&mut self, row: &ClusterRow, order: &AssignedRemedy) -> Result<()> {
-        let mut plan = Plan::clone(&*self.tx.full_plan(&row.plan.shared).await?);
+        let mut shape = Shape::clone(&*self.tx.shape(&row.plan.shared).await?);
+        let plan = Arc::make_mut(&mut shape.plan);
         let status = row.statuses.get(&order.key);
         let counter = row.plan.stamp.counter + 1;
         let mut generations = row.plan.generations.clone();
@@ -37,20 +39,18 @@ impl Change {
         }
         plan.assignment.add_remedy(order)?;
 
-        let plan = Arc::new(plan);
-        let replacement = [(&plan, row.plan.shared.digest)];
-        for shared in self.tx.save_shared_plans(&replacement).await? {
-            let cluster_plan = ClusterPlan {
-                shared,
-                stamp: Stamp {
-                    counter,
-                    id: random_id(),
-                },
-                generations: generations.clone(),
-                rules_generation: row.plan.rules_generation,
-            };
-            self.tx.save_cluster_plan(row, cluster_plan);
-        }
+        let shape = self.reconciler.store.new_shape(shape)?;
+        self.tx.save_shapes(&[&shape]).await?;
+        let cluster_plan = ClusterPlan {
+            shared: shape.shared,
+            stamp: Stamp {
+                counter,
+                id: random_id(),
+            },
+            generations,
+            ..ClusterPlan::clone(&row.plan)
+        };
+        self.tx.save_cluster_plan(row, cluster_plan);
         Ok(())
     }
 }

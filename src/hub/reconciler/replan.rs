@@ -1,6 +1,6 @@
-//! Plans clusters inside a [`Change`], shows each plan to the removal guard, and stores it.
+//! Plans clusters inside a [`Change`], and shows each plan to the removal guard.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -11,9 +11,12 @@ use super::change::Change;
 use super::fleet::Fleet;
 use super::guard::{self, LossCause};
 use super::inputs::{self, target_cluster};
-use super::planning::{BatchPlanner, PLAN_BATCH_SIZE, PlanOutcome};
+use super::planning::{PlanRequest, Planned};
+use super::preexisting::preexisting_releases;
 use crate::error::Result;
-use crate::store::{self, Cluster, ClusterRow};
+use crate::store::{self, Cluster, ClusterPlan, ClusterRow};
+
+type Rows = Vec<Arc<ClusterRow>>;
 
 /// The clusters that would lose something by a change that no operator can confirm. Their plans are
 /// stored last, once the number of uninstalls in the whole change is known.
@@ -21,7 +24,7 @@ use crate::store::{self, Cluster, ClusterRow};
 struct UndecidedClusters {
     /// The clusters, by the reason to withhold their removals. Those under `None` have no such
     /// reason, and their removals are withheld only if `uninstalls` is too high.
-    by_objection: BTreeMap<Option<WithholdReason>, Vec<Arc<ClusterRow>>>,
+    by_objection: BTreeMap<Option<WithholdReason>, Rows>,
     /// The number of uninstalls on the clusters with no objection.
     uninstalls: usize,
 }
@@ -36,76 +39,151 @@ impl UndecidedClusters {
 }
 
 impl Change {
-    /// Makes new revisions where they are due, plans every cluster, and advances the rollouts. Use
-    /// it after a change to anything but single clusters.
+    /// Makes new revisions where they are due, plans every cluster that the transaction's writes
+    /// can affect, and advances the rollouts. Use it after a change to anything but single clusters.
     ///
     /// This future and that of [`Self::replan_rows`] are boxed to keep the crate quick to compile.
-    pub fn replan_all(&mut self) -> BoxFuture<'_, Result<()>> {
+    pub fn replan_affected(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             self.revise_profiles().await?;
-            self.replan_rows(self.tx.rows()).await?;
-            self.advance_rollouts().await
+            let fleet = self.reconciler.fleet(&mut self.tx).await?;
+            let rows = match &self.fleet_at_start {
+                Some(old) => self.affected_rows(old, &fleet),
+                None => self.tx.rows(),
+            };
+            let fleet = self.replan_against(fleet, rows).await?;
+            self.advance_rollouts(&fleet).await
         })
     }
 
     /// Plans the named clusters, and skips those that do not exist.
     pub async fn replan(&mut self, clusters: &[ClusterName]) -> Result<()> {
-        let rows = clusters
-            .iter()
-            .filter_map(|name| self.tx.row(name))
-            .collect();
-        self.replan_rows(rows).await
+        self.replan_rows(self.rows_of(clusters)).await
+    }
+
+    /// Plans those of the named clusters that need nothing rendered, and leaves the others to a
+    /// background task. This suits a change that must never wait for a template.
+    pub async fn replan_or_defer(&mut self, clusters: &[ClusterName]) -> Result<()> {
+        let mut rows = self.rows_of(clusters);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let fleet = self.reconciler.fleet(&mut self.tx).await?;
+        self.update_derived_labels(&fleet, &mut rows);
+        let request = self.request(&fleet, rows, self.guard.terms.clone());
+        let is_ready = self.planning.find_ready(&request).await?;
+
+        let mut ready = Vec::new();
+        for (row, is_ready) in request.rows.into_iter().zip(is_ready) {
+            if is_ready {
+                ready.push(row);
+            } else {
+                let outdated = ClusterPlan {
+                    is_outdated: true,
+                    ..ClusterPlan::clone(&row.plan)
+                };
+                self.tx.save_cluster_plan(&row, outdated);
+            }
+        }
+        self.replan_rows(ready).await
     }
 
     /// Plans the clusters of `rows`, which must be as this transaction has them now.
-    pub fn replan_rows(&mut self, mut rows: Vec<Arc<ClusterRow>>) -> BoxFuture<'_, Result<()>> {
+    pub fn replan_rows(&mut self, rows: Rows) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            if rows.is_empty() {
-                return Ok(());
-            }
-            let fleet = self.reconciler.fleet(&mut self.tx).await?;
-            let mut planner =
-                BatchPlanner::new(&fleet, PlanningHorizon::Now, self.guard.terms.clone());
-            let mut undecided = UndecidedClusters::default();
-            let mut needs_other_charts = false;
-
-            for batch in rows.chunks_mut(PLAN_BATCH_SIZE) {
-                for row in batch.iter_mut() {
-                    self.update_derived_labels(&fleet, row);
-                }
-                let outcomes = planner.plan_for_storing(&mut self.tx, batch).await?;
-
-                let mut decided = Vec::new();
-                for (row, outcome) in batch.iter().zip(outcomes) {
-                    self.judge_losses_after_pauses(&fleet, row, &outcome);
-                    let cause = self.cause_of_losses(&mut planner, row, &outcome).await?;
-                    let objection = self.guard.objection(&outcome.losses, cause);
-                    let uninstalls = guard::new_uninstalls(&outcome.losses).count();
-                    let is_harmless = objection.is_none() && uninstalls == 0;
-                    if self.guard.confirmation.is_some() || is_harmless {
-                        self.guard.note_objection(objection);
-                        decided.push((row.clone(), outcome));
-                    } else {
-                        undecided.add(row.clone(), objection, uninstalls);
-                    }
-                }
-                needs_other_charts |= self.save_plans(&decided).await?;
-
-                // A large fleet must not keep a thread from the links for long.
-                tokio::task::yield_now().await;
-            }
-            needs_other_charts |= self.save_undecided(&fleet, undecided).await?;
-            let counters = &self.reconciler.counters;
-            counters.clusters_planned.inc_by(rows.len() as u64);
-
-            if needs_other_charts {
-                // The plans ask for other charts. Those that are in the catalog are pinned in their
-                // profiles' revisions now, and the repositories are asked for the rest.
-                self.revise_profiles().await?;
-                self.tx.request_refetch();
+            if !rows.is_empty() {
+                let fleet = self.reconciler.fleet(&mut self.tx).await?;
+                self.replan_against(fleet, rows).await?;
             }
             Ok(())
         })
+    }
+
+    fn rows_of(&self, clusters: &[ClusterName]) -> Rows {
+        clusters
+            .iter()
+            .filter_map(|name| self.tx.row(name))
+            .collect()
+    }
+
+    /// Does the work of [`Self::replan_rows`], and returns the fleet as it is afterwards.
+    async fn replan_against(&mut self, fleet: Arc<Fleet>, mut rows: Rows) -> Result<Arc<Fleet>> {
+        self.update_derived_labels(&fleet, &mut rows);
+        self.clusters_planned += rows.len() as u64;
+        let plans = self
+            .plan_for_storing(&fleet, rows, self.guard.terms.clone())
+            .await?;
+        let causes = self.causes_of_losses(&fleet, &plans).await?;
+
+        let mut decided = Vec::new();
+        let mut undecided = UndecidedClusters::default();
+        for ((row, planned), cause) in plans.into_iter().zip(causes) {
+            self.judge_losses_after_pauses(&fleet, &row, &planned)
+                .await?;
+            let losses = &planned.outcome.losses;
+            let objection = self.guard.objection(losses, cause);
+            let uninstalls = guard::new_uninstalls(losses).count();
+            let is_harmless = objection.is_none() && uninstalls == 0;
+            if self.guard.confirmation.is_some() || is_harmless {
+                self.guard.note_objection(objection);
+                decided.push((row, planned));
+            } else {
+                undecided.add(row, objection, uninstalls);
+            }
+        }
+        let mut needs_other_charts = self.save_plans(decided).await?;
+        needs_other_charts |= self.save_undecided(&fleet, undecided).await?;
+        if !needs_other_charts {
+            return Ok(fleet);
+        }
+
+        // The plans ask for other charts. Those that are in the catalog are pinned in their
+        // profiles' revisions now, and the repositories are asked for the rest.
+        self.revise_profiles().await?;
+        self.tx.request_refetch();
+        Ok(self.reconciler.fleet(&mut self.tx).await?)
+    }
+
+    fn request(&self, fleet: &Arc<Fleet>, rows: Rows, terms: RemovalTerms) -> PlanRequest {
+        PlanRequest::new(&self.tx, fleet, rows, PlanningHorizon::Now, terms)
+    }
+
+    /// Plans the rows. A cluster whose site turns out to run a release already that its plan counts
+    /// as new is planned again, with that knowledge.
+    async fn plan_for_storing(
+        &mut self,
+        fleet: &Arc<Fleet>,
+        rows: Rows,
+        terms: RemovalTerms,
+    ) -> Result<Vec<(Arc<ClusterRow>, Planned)>> {
+        let plans = self
+            .planning
+            .plan(self.request(fleet, rows.clone(), terms.clone()))
+            .await?;
+
+        let mut finished = Vec::new();
+        let mut to_repeat = Vec::new();
+        let mut preexisting = BTreeMap::new();
+        for (row, planned) in rows.into_iter().zip(plans) {
+            let introduced = &planned.outcome.introduced_releases;
+            let releases = preexisting_releases(&mut self.tx, &row, introduced).await?;
+            if releases.is_empty() {
+                finished.push((row, planned));
+            } else {
+                preexisting.insert(row.cluster.name.clone(), releases);
+                to_repeat.push(row);
+            }
+        }
+        let request = PlanRequest {
+            preexisting,
+            ..self.request(fleet, to_repeat.clone(), terms)
+        };
+        finished.extend(
+            to_repeat
+                .into_iter()
+                .zip(self.planning.plan(request).await?),
+        );
+        Ok(finished)
     }
 
     /// Makes a revision of each profile whose sources or charts have changed.
@@ -128,100 +206,104 @@ impl Change {
         Ok(())
     }
 
-    /// Sets the labels that Classifiers give the cluster, in `row` and in the transaction.
-    fn update_derived_labels(&mut self, fleet: &Fleet, row: &mut Arc<ClusterRow>) {
-        let attributes = &row.cluster.attributes;
-        let derived = towline_plan::derived_labels(
-            &fleet.classifiers,
-            &attributes.facts,
-            &attributes.derived_labels,
-        );
-        if derived != attributes.derived_labels {
-            let cluster = Arc::make_mut(&mut Arc::make_mut(row).cluster);
-            cluster.attributes.derived_labels = derived;
-            self.tx.save_cluster(cluster.clone());
+    /// Sets the labels that Classifiers give each cluster, in `rows` and in the transaction.
+    fn update_derived_labels(&mut self, fleet: &Fleet, rows: &mut Rows) {
+        for row in rows {
+            let attributes = &row.cluster.attributes;
+            let derived = towline_plan::derived_labels(
+                &fleet.classifiers,
+                &attributes.facts,
+                &attributes.derived_labels,
+            );
+            if derived != attributes.derived_labels {
+                let cluster = Arc::make_mut(&mut Arc::make_mut(row).cluster);
+                cluster.attributes.derived_labels = derived;
+                self.tx.save_cluster(cluster.clone());
+            }
         }
     }
 
-    /// Returns the row as it was before this change. The cache changes only at the commit.
-    fn committed_row(&self, cluster: &ClusterName) -> Option<Arc<ClusterRow>> {
-        self.reconciler.store.cache.row(cluster)
+    /// Returns the cluster as it was before this change, if that gave it other labels or another
+    /// namespace. The cache changes only at the commit.
+    fn before_relabelling(&self, cluster: &Cluster) -> Option<Arc<Cluster>> {
+        let old = self
+            .reconciler
+            .store
+            .cache
+            .row(&cluster.name)?
+            .cluster
+            .clone();
+        let is_relabelled = old.labels != cluster.labels
+            || old.attributes.namespace != cluster.attributes.namespace;
+        is_relabelled.then_some(old)
     }
 
     /// Shows the guard what a change of labels will uninstall once paused and `DryRun` profiles
     /// are active again. Such a profile keeps its releases even where it no longer matches, so a
     /// wrong label would otherwise go unnoticed until then.
-    fn judge_losses_after_pauses(
+    async fn judge_losses_after_pauses(
         &mut self,
         fleet: &Fleet,
         row: &ClusterRow,
-        outcome: &PlanOutcome,
-    ) {
+        planned: &Planned,
+    ) -> Result<()> {
         if self.guard.confirmation.is_none() {
-            return;
+            return Ok(());
         }
-        let Some(committed) = self.committed_row(&row.cluster.name) else {
-            return;
-        };
-        let old = &committed.cluster;
         let new = &row.cluster;
-        if old.labels == new.labels && old.attributes.namespace == new.attributes.namespace {
-            return;
-        }
+        let Some(old) = self.before_relabelling(new) else {
+            return Ok(());
+        };
 
+        let shape = self.planning.shape(&planned.shape.shared).await?;
         let losses = fleet.planner.losses_after_pauses(
-            &target_cluster(old),
+            &target_cluster(&old),
             &target_cluster(new),
-            &outcome.plan,
+            &shape.plan,
         );
         if !losses.is_empty() {
             let objection = self.guard.objection(&losses, LossCause::Labels);
             self.guard.note_objection(objection);
             self.guard.record(&new.name, &losses);
         }
+        Ok(())
     }
 
-    /// Returns [`LossCause::Labels`] if the cluster loses something that it would keep with the
-    /// labels and the namespace that it had before this change.
-    async fn cause_of_losses(
+    /// Returns [`LossCause::Labels`] for each cluster that loses something which it would keep with
+    /// the labels and the namespace that it had before this change.
+    async fn causes_of_losses(
         &mut self,
-        planner: &mut BatchPlanner,
-        row: &ClusterRow,
-        outcome: &PlanOutcome,
-    ) -> Result<LossCause> {
-        let new_losses: Vec<_> = outcome
-            .losses
-            .iter()
-            .filter(|loss| loss.verdict == LossVerdict::New)
-            .collect();
-        if new_losses.is_empty() {
-            return Ok(LossCause::Other);
-        }
-        let Some(committed) = self.committed_row(&row.cluster.name) else {
-            return Ok(LossCause::Other);
+        fleet: &Arc<Fleet>,
+        plans: &[(Arc<ClusterRow>, Planned)],
+    ) -> Result<Vec<LossCause>> {
+        let new_losses = |index: usize| {
+            let losses = plans[index].1.outcome.losses.iter();
+            losses.filter(|loss| loss.verdict == LossVerdict::New)
         };
-
-        let mut with_old_labels = Cluster::clone(&row.cluster);
-        with_old_labels.labels = committed.cluster.labels.clone();
-        with_old_labels.attributes.namespace = committed.cluster.attributes.namespace.clone();
-        if with_old_labels == *row.cluster {
-            return Ok(LossCause::Other);
+        let mut indexes = Vec::new();
+        let mut with_old_labels = Vec::new();
+        for (index, (row, _)) in plans.iter().enumerate() {
+            if new_losses(index).next().is_some()
+                && let Some(old) = self.before_relabelling(&row.cluster)
+            {
+                let mut row = ClusterRow::clone(row);
+                let cluster = Arc::make_mut(&mut row.cluster);
+                cluster.labels = old.labels.clone();
+                cluster.attributes.namespace = old.attributes.namespace.clone();
+                indexes.push(index);
+                with_old_labels.push(Arc::new(row));
+            }
         }
 
-        let row_with_old_labels = Arc::new(ClusterRow {
-            cluster: Arc::new(with_old_labels),
-            ..row.clone()
-        });
-        let outcomes = planner.plan(&mut self.tx, &[row_with_old_labels]).await?;
-        let lost_anyway: Vec<_> = outcomes.iter().flat_map(|other| &other.losses).collect();
-        let is_all_lost_anyway = new_losses
-            .iter()
-            .all(|loss| lost_anyway.iter().any(|other| other.covers(loss)));
-        Ok(if is_all_lost_anyway {
-            LossCause::Other
-        } else {
-            LossCause::Labels
-        })
+        let request = self.request(fleet, with_old_labels, self.guard.terms.clone());
+        let mut causes = vec![LossCause::Other; plans.len()];
+        for (index, without_change) in indexes.into_iter().zip(self.planning.plan(request).await?) {
+            let lost_anyway = &without_change.outcome.losses;
+            if !new_losses(index).all(|loss| lost_anyway.iter().any(|other| other.covers(loss))) {
+                causes[index] = LossCause::Labels;
+            }
+        }
+        Ok(causes)
     }
 
     /// Plans and stores the clusters whose losses nobody can confirm, and withholds the removals
@@ -248,59 +330,8 @@ impl Change {
                 withhold,
                 ..self.guard.terms.clone()
             };
-            let mut planner = BatchPlanner::new(fleet, PlanningHorizon::Now, terms);
-            for batch in rows.chunks(PLAN_BATCH_SIZE) {
-                let outcomes = planner.plan_for_storing(&mut self.tx, batch).await?;
-                let planned: Vec<_> = batch.iter().cloned().zip(outcomes).collect();
-                needs_other_charts |= self.save_plans(&planned).await?;
-                tokio::task::yield_now().await;
-            }
-        }
-        Ok(needs_other_charts)
-    }
-
-    /// Records the losses with the guard, and stores the plans that have changed. Returns whether
-    /// any cluster needs other charts than before.
-    async fn save_plans(
-        &mut self,
-        planned: &[(Arc<ClusterRow>, Arc<PlanOutcome>)],
-    ) -> store::Result<bool> {
-        for (row, outcome) in planned {
-            self.guard.record(&row.cluster.name, &outcome.losses);
-        }
-        let changed: Vec<_> = planned
-            .iter()
-            .filter(|(_, outcome)| !outcome.is_unchanged)
-            .collect();
-
-        // Clusters that are alike share one outcome, whose plan is stored once.
-        let mut seen_outcomes = BTreeSet::new();
-        let mut unstored_outcomes = Vec::new();
-        let mut unstored_plans = Vec::new();
-        for (row, outcome) in &changed {
-            let address = Arc::as_ptr(outcome).addr();
-            if outcome.stored_plan.get().is_none() && seen_outcomes.insert(address) {
-                unstored_outcomes.push(outcome);
-                unstored_plans.push((&outcome.plan, row.plan.shared.digest));
-            }
-        }
-        let shared_plans = self.tx.save_shared_plans(&unstored_plans).await?;
-        for (outcome, shared) in unstored_outcomes.into_iter().zip(shared_plans) {
-            _ = outcome.stored_plan.set(shared);
-        }
-
-        let mut needs_other_charts = false;
-        for (row, outcome) in changed {
-            let Some(shared) = outcome.stored_plan.get().cloned() else {
-                continue;
-            };
-            needs_other_charts |= shared.outline.requests != row.plan.shared.outline.requests;
-            let last_counter = match row.plan.stamp.counter {
-                0 => self.tx.highest_counter(&row.cluster.name).await?,
-                counter => counter,
-            };
-            let cluster_plan = outcome.cluster_plan(shared, &row.plan, last_counter + 1);
-            self.tx.save_cluster_plan(row, cluster_plan);
+            let plans = self.plan_for_storing(fleet, rows, terms).await?;
+            needs_other_charts |= self.save_plans(plans).await?;
         }
         Ok(needs_other_charts)
     }

@@ -6,11 +6,13 @@ use towline_model::{ClusterName, SyncMode};
 use towline_plan::{MemberCondition, ProfileState, RemovalTerms, RolloutClock, RolloutMember};
 
 use super::change::Change;
+use super::fleet::Fleet;
+use super::planning::Planning;
 use super::state::Reconciler;
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
 use crate::links::ObservedCluster;
-use crate::store::{self, ClusterRow, Tx};
+use crate::store::{ClusterRow, Tx};
 
 /// A rollout that can advance, with its clusters as they are now.
 struct ActiveRollout {
@@ -61,14 +63,13 @@ impl Reconciler {
         })
     }
 
-    async fn active_rollouts(&self, tx: &mut Tx) -> store::Result<Vec<ActiveRollout>> {
-        let fleet = self.fleet(tx).await?;
+    fn active_rollouts(&self, tx: &Tx, fleet: &Fleet) -> Vec<ActiveRollout> {
         let active = fleet.profile_states().filter(|state| state.can_advance());
         let rollouts = active.map(|state| ActiveRollout {
             state: state.clone(),
             members: self.rollout_members(tx, state),
         });
-        Ok(rollouts.collect())
+        rollouts.collect()
     }
 
     fn rollout_clock(&self) -> RolloutClock {
@@ -81,7 +82,10 @@ impl Reconciler {
     /// Advances every rollout that can advance, and returns whether any was under way. It first
     /// looks without the write lock, and takes that only if there is something to store.
     pub async fn check_rollouts(self: &Arc<Self>) -> Result<bool> {
-        let rollouts = self.active_rollouts(&mut self.store.read().await?).await?;
+        let mut tx = self.store.read().await?;
+        let fleet = self.fleet(&mut tx).await?;
+        let rollouts = self.active_rollouts(&tx, &fleet);
+        drop(tx);
         let is_any_active = !rollouts.is_empty();
 
         let mut has_any_advanced = false;
@@ -97,12 +101,17 @@ impl Reconciler {
         }
 
         if has_any_advanced {
-            let mut change = self.begin().await?;
-            change.advance_rollouts().await?;
-            change.commit().await?;
+            self.plan(advance_and_commit).await?;
         }
         Ok(is_any_active)
     }
+}
+
+async fn advance_and_commit(planning: Planning) -> Result<()> {
+    let mut change = planning.begin().await?;
+    let fleet = change.reconciler.fleet(&mut change.tx).await?;
+    change.advance_rollouts(&fleet).await?;
+    change.commit().await
 }
 
 /// What has to be planned again after the rollouts have advanced.
@@ -110,17 +119,26 @@ impl Reconciler {
 struct RolloutEffects {
     /// The clusters that a rollout has just reached.
     started: Vec<ClusterName>,
-    affects_all_clusters: bool,
+    has_moved: bool,
     is_undo: bool,
 }
 
 impl Change {
-    /// Takes every rollout as far as it can go now.
-    pub(super) async fn advance_rollouts(&mut self) -> Result<()> {
+    /// Takes every rollout as far as it can go now. `fleet` is as the transaction has it.
+    pub(super) async fn advance_rollouts(&mut self, fleet: &Fleet) -> Result<()> {
         let mut effects = RolloutEffects::default();
-        for rollout in self.reconciler.active_rollouts(&mut self.tx).await? {
+        for rollout in self.reconciler.active_rollouts(&self.tx, fleet) {
             self.advance_rollout(rollout, &mut effects).await?;
         }
+        if !effects.has_moved {
+            return Ok(());
+        }
+        // The plan of a cluster that still waits says why, so a halt changes those plans too.
+        let advanced = self.reconciler.fleet(&mut self.tx).await?;
+        let affected = self.rows_affected_by_fleet(fleet, &advanced).into_iter();
+        effects
+            .started
+            .extend(affected.map(|row| row.cluster.name.clone()));
         effects.started.sort();
         effects.started.dedup();
 
@@ -132,11 +150,7 @@ impl Change {
         };
         let command_confirmation = self.guard.confirmation.take();
         let command_terms = std::mem::replace(&mut self.guard.terms, own_terms);
-        let result = if effects.affects_all_clusters {
-            self.replan_rows(self.tx.rows()).await
-        } else {
-            self.replan(&effects.started).await
-        };
+        let result = self.replan(&effects.started).await;
         self.guard.confirmation = command_confirmation;
         self.guard.terms = command_terms;
         result
@@ -171,10 +185,9 @@ impl Change {
         }
         if state.history != old_history {
             self.tx.save_object(&state.history).await?;
+            effects.has_moved = true;
         }
 
-        // The plan of a cluster that still waits says why, so a halt changes those plans too.
-        effects.affects_all_clusters |= steps.is_complete || steps.has_halted;
         effects.started.extend(steps.started);
         Ok(())
     }

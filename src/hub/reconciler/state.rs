@@ -4,10 +4,12 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::fleet::Fleet;
+use super::workers::Workers;
 use crate::availability::Availability;
 use crate::clock::Clock;
 use crate::counters::Counters;
 use crate::links::Connectivity;
+use crate::peers::Peers;
 use crate::store::{self, Store, Tx};
 
 /// The entry point to planning. The module's documentation says how to use it.
@@ -16,6 +18,8 @@ pub struct Reconciler {
     pub(super) connectivity: Arc<Connectivity>,
     pub(super) availability: Arc<Availability>,
     pub(super) counters: Arc<Counters>,
+    pub(super) peers: Arc<Peers>,
+    pub(super) workers: Workers,
     pub(super) clock: Clock,
     cached_fleet: Mutex<Option<CachedFleet>>,
 }
@@ -33,6 +37,7 @@ impl Reconciler {
         connectivity: Arc<Connectivity>,
         availability: Arc<Availability>,
         counters: Arc<Counters>,
+        peers: Arc<Peers>,
         clock: Clock,
     ) -> Self {
         Self {
@@ -40,6 +45,8 @@ impl Reconciler {
             connectivity,
             availability,
             counters,
+            peers,
+            workers: Workers::default(),
             clock,
             cached_fleet: Mutex::default(),
         }

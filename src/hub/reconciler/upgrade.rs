@@ -137,7 +137,8 @@ fn entries_with_audiences(
 /// Accepts the removals that rollouts and pauses have deferred. They were ordered under the earlier
 /// rules, and must not be charged to whichever change comes next.
 async fn accept_deferred_removals(reconciler: &Arc<Reconciler>) -> Result<()> {
-    let mut change = reconciler.begin_confirmable(Confirmation::GIVEN).await?;
+    let mut change = reconciler.begin().await?;
+    change.guard.confirmation = Some(Confirmation::GIVEN);
     let mut rows = change.tx.rows();
     rows.retain(|row| {
         let mut placements = row.plan.shared.outline.placements.values();

@@ -13,7 +13,7 @@ use super::pending::PendingReport;
 use super::record::{ReportOutcome, record_report};
 use crate::access::require_cluster_key;
 use crate::counters::Counters;
-use crate::error::{Error, LinkError, PlanningError, Result};
+use crate::error::{Error, LinkError, Result};
 use crate::event;
 use crate::reconciler::{Change, Reconciler};
 use crate::store::{self, Cluster, LinkOwner};
@@ -133,10 +133,7 @@ impl ReportQueue {
 
 /// Returns whether a batch that failed like this may succeed without one of its clusters.
 fn is_caused_by_one_cluster(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::Planning(PlanningError::TemplateLimit(_)) | Error::UnconfirmedCredential(_)
-    )
+    matches!(error, Error::UnconfirmedCredential(_))
 }
 
 /// Stores a batch in one transaction, and returns the result for each write. An error of the whole
@@ -161,7 +158,7 @@ async fn write_batch(
     }
 
     let to_replan: Vec<_> = to_replan.into_iter().collect();
-    change.replan(&to_replan).await?;
+    change.replan_or_defer(&to_replan).await?;
     change.commit().await?;
     Ok(results)
 }
@@ -252,24 +249,6 @@ mod tests {
                 session: session.to_owned(),
             });
             assert_eq!(StoredLink::of(&cluster, "own"), expected, "{case}");
-        }
-    }
-
-    #[test]
-    fn only_a_failure_that_one_cluster_can_cause_splits_a_batch() {
-        let slow_template = PlanningError::TemplateLimit("too slow".to_owned());
-        let crash = PlanningError::PlannerCrashed("panic".to_owned());
-        let outage = store::Error::Database(sqlx::Error::PoolClosed);
-        for (case, error, splits) in [
-            (
-                "a template past its limit",
-                Error::from(slow_template),
-                true,
-            ),
-            ("a crash of the planner", Error::from(crash), false),
-            ("a database that is away", Error::from(outage), false),
-        ] {
-            assert_eq!(is_caused_by_one_cluster(&error), splits, "{case}");
         }
     }
 }

@@ -163,9 +163,9 @@ fn peer_code(error: &PeerError) -> Code {
 fn planning_code(error: &PlanningError) -> Code {
     use PlanningError::*;
     match error {
-        TemplateLimit(_) | RemovalsUnconfirmed { .. } | TooManyRemovals { .. } => {
-            Code::FailedPrecondition
-        }
+        RemovalsUnconfirmed { .. } | TooManyRemovals { .. } => Code::FailedPrecondition,
+        Unprepared => Code::Aborted,
+        NoWorker(_) => Code::ResourceExhausted,
         PlannerCrashed(_) | CarrierChart(_) => Code::Internal,
     }
 }

@@ -147,7 +147,8 @@ impl<'a> Delivery<'a> {
         loop {
             copy.note_misfit(self.misfit_counter.swap(0, SeqCst));
             let row = current_row()?;
-            if row.cluster.held || row.plan.stamp == copy.stamp {
+            // An outdated plan is about to be replaced, and must not be installed first.
+            if row.cluster.held || row.plan.is_outdated || row.plan.stamp == copy.stamp {
                 drop(row);
                 self.link.cluster_changed.notified().await;
             } else {

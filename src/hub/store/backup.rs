@@ -22,10 +22,6 @@ use super::connection::{Record, Value, args};
 use super::schema::BACKED_UP;
 use super::{Error, Result, Tx};
 
-/// The database format whose tables and columns a backup has. Later formats have added nothing that
-/// is backed up, so every release since this format can restore a backup.
-pub const BACKUP_FORMAT: usize = 1;
-
 /// A restore inserts its rows whenever it has read this much.
 const RESTORE_BATCH_BYTES: usize = 4 << 20;
 /// How long a dump waits for a reader that has stalled. Meanwhile its snapshot takes up a

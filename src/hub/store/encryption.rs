@@ -1,4 +1,4 @@
-//! Encryption at rest. A sealed value is a format byte, a random nonce, and then JSON that is
+//! Encryption at rest. A sealed value is a format byte, a random nonce, and then JSON or other bytes,
 //! encrypted with AES-256-GCM.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -41,11 +41,11 @@ impl DataKey {
     /// Encrypts a value. `label` names its row and is authenticated too, so that one row's content
     /// cannot be moved to another.
     pub(super) fn seal(&self, label: &str, value: &impl Serialize) -> Result<Vec<u8>> {
-        self.seal_json(label, serde_json::to_vec(value)?)
+        self.seal_bytes(label, serde_json::to_vec(value)?)
     }
 
-    /// Works like [`Self::seal`], for a value that is already JSON.
-    pub(super) fn seal_json(&self, label: &str, mut data: Vec<u8>) -> Result<Vec<u8>> {
+    /// Works like [`Self::seal`], for bytes that are encoded already.
+    pub(super) fn seal_bytes(&self, label: &str, mut data: Vec<u8>) -> Result<Vec<u8>> {
         let failed = |_| Error::Unreadable(format!("{label} cannot be encrypted"));
 
         let mut nonce_bytes = [0; NONCE_LEN];
@@ -58,21 +58,25 @@ impl DataKey {
     }
 
     /// Decrypts a value that was sealed under the same `label`.
-    pub(super) fn unseal<T: DeserializeOwned>(
-        &self,
-        label: &str,
-        mut sealed: Vec<u8>,
-    ) -> Result<T> {
+    pub(super) fn unseal<T: DeserializeOwned>(&self, label: &str, sealed: Vec<u8>) -> Result<T> {
+        Ok(serde_json::from_slice(&self.unseal_bytes(label, sealed)?)?)
+    }
+
+    /// Undoes [`Self::seal_bytes`].
+    pub(super) fn unseal_bytes(&self, label: &str, mut sealed: Vec<u8>) -> Result<Vec<u8>> {
         let Some(([SEALED_FORMAT, nonce_bytes @ ..], ciphertext)) =
             sealed.split_first_chunk_mut::<HEADER_BYTES>()
         else {
             return Err(Error::Unreadable(label.to_owned()));
         };
         let nonce = Nonce::assume_unique_for_key(*nonce_bytes);
-        let json = self
+        let plain = self
             .cipher
             .open_in_place(nonce, Aad::from(label), ciphertext)
             .map_err(|_| Error::WrongKey(label.to_owned()))?;
-        Ok(serde_json::from_slice(json)?)
+        let end = HEADER_BYTES + plain.len();
+        sealed.truncate(end);
+        sealed.drain(..HEADER_BYTES);
+        Ok(sealed)
     }
 }

@@ -46,7 +46,6 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
-pub use backup::BACKUP_FORMAT;
 pub use cache::{CacheCounters, ClusterCache};
 pub use connection::{DatabaseLocation, WriteListener};
 use connection::{Pools, SqlTx};
@@ -60,8 +59,8 @@ pub use records::{
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, ApplySet, AuditEntry, ChangedDocuments, Event, SiteInventory, StoredObject,
-    StoredToken, TokenState, UnconfirmedCredential, document_label,
+    Applicant, ApplySet, AuditEntry, ChangedDocuments, Event, NewPart, NewShape, SiteInventory,
+    StoredObject, StoredToken, TokenState, UnconfirmedCredential, document_label,
 };
 pub use transaction::Tx;
 
@@ -187,6 +186,7 @@ impl Store {
     async fn reload(&self) -> Result<()> {
         self.cache.invalidate();
         self.recover_locked().await?;
+        self.split_earlier_plans().await?;
         let mut db = self.pools.begin_read().await?;
         self.cache.load(&mut db, &self.key).await
     }

@@ -5,7 +5,6 @@ mod postgres;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use postgres::Postgres;
 use tempfile::TempDir;
@@ -116,19 +115,19 @@ fn release_key(name: &str) -> ReleaseKey {
     ReleaseKey::parse("ns", name).unwrap()
 }
 
-fn plan_with_values(values: &str) -> Arc<Plan> {
+fn plan_with_values(values: &str) -> Plan {
     let release = Release::new(
         release_key("web"),
         "p".parse().unwrap(),
         ReleaseContent::chart(fetched_chart(b"used").chart, Values::new(values.to_owned())),
     );
-    Arc::new(Plan {
+    Plan {
         assignment: Assignment {
             releases: vec![release],
             ..Assignment::default()
         },
         ..Plan::default()
-    })
+    }
 }
 
 fn complete_report(releases: &[&str], message: &str) -> Report {
@@ -155,18 +154,22 @@ fn complete_report(releases: &[&str], message: &str) -> Report {
 /// for each of `releases`.
 async fn commit_clusters(store: &Store, numbers: Range<u64>, values: &str, releases: &[&str]) {
     let mut tx = store.write().await.unwrap();
-    let plan = plan_with_values(values);
-    let previous_digest = Digest::of(b"");
-    let shared_plans = tx
-        .save_shared_plans(&[(&plan, previous_digest)])
-        .await
-        .unwrap();
+    let mut parts = Vec::new();
+    let (shape, particulars) = towline_plan::incremental::Shape::from_whole_plan(
+        plan_with_values(values),
+        |key, payload| parts.push_mut(store.pack_part(key, &payload)).id,
+    );
+    let shape = store.new_shape(shape).unwrap();
+    tx.save_parts(&parts, 0).await.unwrap();
+    tx.save_shapes(&[&shape]).await.unwrap();
     let report = complete_report(releases, values);
 
     for number in numbers {
         let name: ClusterName = format!("c{number}").parse().unwrap();
         let cluster_plan = ClusterPlan {
-            shared: shared_plans[0].clone(),
+            shared: shape.shared.clone(),
+            particulars: particulars.clone(),
+            is_outdated: false,
             stamp: Stamp {
                 counter: 1,
                 id: values.to_owned(),
@@ -389,6 +392,13 @@ async fn garbage_collection_keeps_what_is_in_use(location: &DatabaseLocation) {
         );
     }
     tx.commit().await.unwrap();
+
+    for (case, cutoff, count) in [("still young", 0, 2), ("old and unused", 1, 1)] {
+        store.delete_unused_parts(cutoff).await.unwrap();
+        let mut tx = store.read().await.unwrap();
+        let found = tx.db.fetch_int("SELECT COUNT(*) FROM parts", args![]).await;
+        assert_eq!(found.unwrap(), count, "{case}");
+    }
     assert_eq!(read_clusters(&open(location).await).await, expected);
 }
 

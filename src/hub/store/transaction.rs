@@ -75,6 +75,11 @@ impl Tx {
         }
     }
 
+    /// Returns the cache's counters as they were when this transaction began.
+    pub fn counters_at_start(&self) -> CacheCounters {
+        self.counters_at_start
+    }
+
     /// Records that this transaction changes something, other than a cluster, that plans are made
     /// from.
     pub(super) fn note_inputs_changed(&mut self) {

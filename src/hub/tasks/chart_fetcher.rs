@@ -16,7 +16,7 @@ use towline_model::{
 use crate::content::{self, RefreshSchedule};
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
-use crate::reconciler::{Reconciler, inputs};
+use crate::reconciler::{Planning, Reconciler, inputs};
 use crate::store::{self, Store};
 use crate::supervisor;
 
@@ -138,7 +138,14 @@ impl ChartWorker {
             let delay = match self.fetch_once(asked).await {
                 Ok(FetchOutcome::Pinned) => return,
                 Ok(FetchOutcome::UpToDate) => schedule.delay_after_success(),
-                Ok(FetchOutcome::Failed) | Err(_) => schedule.delay_after_failure(),
+                Ok(FetchOutcome::Failed) => schedule.delay_after_failure(),
+                Err(error) => {
+                    tracing::error!(
+                        "cannot add the chart {} to the catalog: {error}",
+                        self.request.name
+                    );
+                    schedule.delay_after_failure()
+                }
             };
 
             // An index that another chart's worker reads during the wait will do for this one too.
@@ -181,19 +188,31 @@ impl ChartWorker {
         Ok(Some(fetch.await?))
     }
 
-    /// Stores a new chart or the lookup's error, and plans the fleet again if anything changed.
+    /// Stores a new chart or the lookup's error, and plans the clusters that this affects.
     async fn save_lookup(
         &self,
         download: Option<ChartArchive>,
         error: Option<String>,
     ) -> Result<()> {
-        let request = &self.request;
-        let mut change = self.fetcher.reconciler.begin().await?;
         let lookup = ChartLookup {
-            request: request.clone(),
+            request: self.request.clone(),
             error,
         };
-        let mut has_changed = change.tx.save_lookup(&lookup).await?;
+        let reconciler = &self.fetcher.reconciler;
+        reconciler
+            .plan(|planning| self.try_saving(planning, &lookup, download.as_ref()))
+            .await
+    }
+
+    async fn try_saving(
+        &self,
+        planning: Planning,
+        lookup: &ChartLookup,
+        download: Option<&ChartArchive>,
+    ) -> Result<()> {
+        let request = &self.request;
+        let mut change = planning.begin().await?;
+        let mut has_changed = change.tx.save_lookup(lookup).await?;
         if has_changed && let Some(error) = &lookup.error {
             change.warn(NO_CLUSTER, "ChartUnavailable", error).await?;
         }
@@ -215,16 +234,16 @@ impl ChartWorker {
             );
             let entry = CatalogEntry {
                 repository: request.catalog_key(),
-                chart,
+                chart: chart.clone(),
                 pushed: false,
             };
-            change.tx.save_chart(&entry, &archive).await?;
+            change.tx.save_chart(&entry, archive).await?;
             change.note(NO_CLUSTER, "ChartFetched", &message);
             has_changed = true;
         }
 
         if has_changed {
-            change.replan_all().await?;
+            change.replan_affected().await?;
         }
         change.commit().await
     }

@@ -13,20 +13,23 @@ use crate::reconciler::{Fleet, Reconciler};
 use crate::store::{Store, Tx};
 
 const MAX_COLLECTION_INTERVAL: Duration = Duration::from_secs(600);
+/// How old a part must be before it is deleted for being unused. A plan that takes longer than this
+/// loses its first parts before it can commit.
+const MAX_PART_RETENTION: Duration = Duration::from_secs(6 * 3_600);
 /// How long after a commit the heap is trimmed, so that a burst of commits costs one trim.
 const TRIM_DELAY: Duration = Duration::from_secs(30);
 
 /// Deletes what nothing has used for the time `retention`.
-pub async fn collect_regularly(reconciler: Arc<Reconciler>, retention: Duration) {
+pub async fn collect_regularly(store: Store, reconciler: Arc<Reconciler>, retention: Duration) {
     loop {
         tokio::time::sleep(MAX_COLLECTION_INTERVAL.min(retention)).await;
-        if let Err(error) = collect(&reconciler, retention).await {
+        if let Err(error) = collect(&store, &reconciler, retention).await {
             tracing::error!("cannot collect what is no longer needed: {error}");
         }
     }
 }
 
-async fn collect(reconciler: &Arc<Reconciler>, retention: Duration) -> Result<()> {
+async fn collect(store: &Store, reconciler: &Arc<Reconciler>, retention: Duration) -> Result<()> {
     let mut change = reconciler.begin().await?;
     let fleet = reconciler.fleet(&mut change.tx).await?;
     let needed = charts_in_use(&fleet, &change.tx);
@@ -42,7 +45,10 @@ async fn collect(reconciler: &Arc<Reconciler>, retention: Duration) -> Result<()
         let message = format!("dropped {charts} that nothing has used for a while");
         change.note(NO_CLUSTER, "ChartsCollected", &message);
     }
-    change.commit().await
+    change.commit().await?;
+
+    let part_retention = retention.min(MAX_PART_RETENTION).as_secs() as i64;
+    Ok(store.delete_unused_parts(now - part_retention).await?)
 }
 
 /// Returns the charts that a revision has pinned, or that a cluster is assigned.
@@ -67,11 +73,13 @@ fn charts_in_use(fleet: &Fleet, tx: &Tx) -> BTreeSet<Digest> {
 
 /// Gives free memory back to the system after commits. A change to a large fleet leaves a sixth of
 /// the heap free.
-pub async fn trim_heap(store: Store) {
+pub async fn trim_heap(store: Store, reconciler: Arc<Reconciler>) {
     let mut changes = store.cache.subscribe();
     loop {
         _ = changes.changed().await;
         tokio::time::sleep(TRIM_DELAY).await;
+        store.forget_cached_parts();
+        reconciler.retire_workers().await;
         _ = tokio::task::spawn_blocking(towline_render::heap::trim).await;
     }
 }

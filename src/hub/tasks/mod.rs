@@ -9,6 +9,7 @@ mod chart_fetcher;
 mod collector;
 mod data_dir_files;
 mod integrity;
+mod outdated_plans;
 mod remote_urls;
 mod replicas;
 mod rollouts;
@@ -37,6 +38,8 @@ pub fn spawn_all(hub: &Hub, report_queue: ReportQueue) -> Supervisor {
 
     let rollouts = rollouts::run(hub.store.clone(), hub.reconciler.clone());
     supervisor.spawn("rollouts", rollouts);
+    let outdated_plans = outdated_plans::run(hub.reconciler.clone(), hub.connectivity.clone());
+    supervisor.spawn("outdated plans", outdated_plans);
 
     supervisor.spawn("key reload", hub.keys.clone().reload_on_change());
     spawn_fetchers(hub, &mut supervisor);
@@ -84,9 +87,16 @@ fn spawn_replica_tasks(hub: &Hub, supervisor: &mut Supervisor) {
 }
 
 fn spawn_upkeep(hub: &Hub, supervisor: &mut Supervisor) {
-    let collector = collector::collect_regularly(hub.reconciler.clone(), hub.settings.retention);
+    let collector = collector::collect_regularly(
+        hub.store.clone(),
+        hub.reconciler.clone(),
+        hub.settings.retention,
+    );
     supervisor.spawn("garbage collection", collector);
-    supervisor.spawn("heap trimming", collector::trim_heap(hub.store.clone()));
+    supervisor.spawn(
+        "heap trimming",
+        collector::trim_heap(hub.store.clone(), hub.reconciler.clone()),
+    );
 
     let inspection = integrity::inspect_regularly(hub.store.clone(), hub.availability.clone());
     supervisor.spawn("database inspection", inspection);

@@ -12,7 +12,7 @@ use towline_model::{Document, DocumentId, RemoteUrl};
 use crate::content::{self, RefreshSchedule};
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
-use crate::reconciler::Reconciler;
+use crate::reconciler::{Planning, Reconciler};
 use crate::store::{self, Store};
 use crate::supervisor;
 
@@ -103,7 +103,11 @@ impl RemoteUrlFetcher {
         loop {
             let delay = match self.refresh(&url).await {
                 Ok(true) => schedule.delay_after_success(),
-                Ok(false) | Err(_) => schedule.delay_after_failure(),
+                Ok(false) => schedule.delay_after_failure(),
+                Err(error) => {
+                    tracing::error!("cannot store the text of {}: {error}", url.redacted_url());
+                    schedule.delay_after_failure()
+                }
             };
             tokio::time::sleep(delay).await;
         }
@@ -118,9 +122,18 @@ impl RemoteUrlFetcher {
             .secret(url.secret_ref.as_ref())
             .await?;
         let fetched = content::fetch_remote_text(&self.sources, url, secret).await;
-        let has_succeeded = fetched.is_ok();
+        self.reconciler
+            .plan(|planning| Self::store(planning, url, fetched.clone()))
+            .await
+    }
 
-        let mut change = self.reconciler.begin().await?;
+    async fn store(
+        planning: Planning,
+        url: &RemoteUrl,
+        fetched: Result<String, String>,
+    ) -> Result<bool> {
+        let has_succeeded = fetched.is_ok();
+        let mut change = planning.begin().await?;
         let old = change.tx.document(&url.id()).await?;
         if let Err(error) = &fetched {
             change.warn(NO_CLUSTER, "SourceUnavailable", error).await?;
@@ -134,7 +147,7 @@ impl RemoteUrlFetcher {
         };
         if must_store {
             change.tx.save_object(&new).await?;
-            change.replan_all().await?;
+            change.replan_affected().await?;
         }
         change.commit().await?;
         Ok(has_succeeded)

@@ -14,7 +14,7 @@ use super::keep::keep_items;
 use super::owners::Owners;
 use super::removals::plan_removals;
 use crate::catalog::Catalog;
-use crate::expand::Expander;
+use crate::expand::Expansions;
 use crate::rollout::ProfileStates;
 
 /// Everything that one cluster's plan is made from.
@@ -32,7 +32,7 @@ pub(super) struct Assembler<'a> {
 impl Assembler<'_> {
     /// Makes the plan. The releases and objects in `kept_items`, named by key or id, stay assigned
     /// even if no claim has them.
-    pub fn assemble(&self, kept_items: &BTreeSet<String>, expander: &mut Expander) -> Plan {
+    pub fn assemble(&self, kept_items: &BTreeSet<String>, expander: &mut dyn Expansions) -> Plan {
         let input = self.input;
         let previous = &input.previous;
 

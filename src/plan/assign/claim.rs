@@ -1,7 +1,7 @@
 //! A claim is what one profile wants on one cluster, before conflicts with others are settled.
 
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use towline_model::{
     DEFAULT_TIER, Plan, ProfileName, ProfilePlacement, Release, ReleaseKey, RevisionContent,
@@ -78,7 +78,7 @@ pub(super) struct Claim<'a> {
     pub is_target: bool,
     /// Why the rollout has not given the cluster the target revision. `None` if it has.
     pub rollout_wait: Option<RolloutWait>,
-    pub expansion: Rc<Expansion>,
+    pub expansion: Arc<Expansion>,
     /// The entries of `expansion` that are from the target revision and not from `content`. They
     /// only keep a release from being uninstalled until the rollout comes.
     pub reserved: Vec<ReleaseKey>,
@@ -113,7 +113,7 @@ impl Claim<'_> {
             content: None,
             is_target: false,
             rollout_wait: None,
-            expansion: Rc::default(),
+            expansion: Arc::default(),
             reserved: Vec::new(),
             placement: withdrawn_placement(profile, previous),
         }

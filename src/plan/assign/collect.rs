@@ -1,6 +1,6 @@
 //! Makes a claim for each profile that applies to a cluster, or that must stay there.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use towline_model::{
     DEFAULT_TIER, ProfilePlacement, RevisionContent, StopMatchingBehavior, SyncMode,
@@ -12,7 +12,7 @@ use super::inputs::{ClusterToPlan, PlanningHorizon};
 use super::targets::{
     TargetProfile, has_releases, is_in_use, prerequisites, reached_by_chosen_name, target_profiles,
 };
-use crate::expand::{Expander, NameOrigin, TargetCluster};
+use crate::expand::{Expansions, NameOrigin, TargetCluster};
 use crate::rollout::{ProfileState, ProfileStates, RevisionChoice};
 
 /// Returns the claims on one cluster. Each comes after those of its prerequisites.
@@ -20,7 +20,7 @@ pub(super) fn collect_claims<'a>(
     profiles: &'a ProfileStates,
     input: &ClusterToPlan,
     horizon: &PlanningHorizon,
-    expander: &mut Expander,
+    expander: &mut dyn Expansions,
 ) -> Vec<Claim<'a>> {
     let cluster = &input.cluster;
     let previous = &input.previous;
@@ -84,7 +84,7 @@ impl ClaimContext<'_> {
         &self,
         state: &'s ProfileState,
         cluster: &TargetCluster,
-        expander: &mut Expander,
+        expander: &mut dyn Expansions,
     ) -> Option<Claim<'s>> {
         let profile = &state.profile;
         let target = state.history.target;
@@ -96,10 +96,11 @@ impl ClaimContext<'_> {
             Some(revision) if mode == ClaimMode::Syncing => revision,
             _ => target,
         };
+        let sources = state.history.revision(revision)?.sources_digest;
         let content = state.history.content(revision)?;
         let expansion = match mode {
-            ClaimMode::OneTimeDone => Rc::default(),
-            _ => expander.expand(revision, content, cluster),
+            ClaimMode::OneTimeDone => Arc::default(),
+            _ => expander.expansion(sources, content, cluster),
         };
 
         Some(Claim {

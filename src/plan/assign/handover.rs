@@ -4,7 +4,7 @@
 //! must not be uninstalled in between.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use towline_model::{Plan, Release, ReleaseKey, WaitingRelease};
 
@@ -12,7 +12,7 @@ use super::claim::Claim;
 use super::inputs::ClusterToPlan;
 use super::objects::object_ids;
 use super::obstacle::Obstacle;
-use crate::expand::{Expander, Expansion};
+use crate::expand::{Expansion, Expansions};
 use crate::rollout::ProfileStates;
 
 /// Lets each claim on an old revision reserve the assigned releases that no claim has any more, and
@@ -21,7 +21,7 @@ pub(super) fn reserve_releases(
     claims: &mut [Claim],
     profiles: &ProfileStates,
     input: &ClusterToPlan,
-    expander: &mut Expander,
+    expander: &mut dyn Expansions,
 ) {
     if !claims.iter().any(Claim::is_on_old_revision) {
         return;
@@ -49,7 +49,7 @@ pub(super) fn reserve_releases(
         for entry in &target.entries {
             if unclaimed.contains(&&entry.key) {
                 claim.reserved.push(entry.key.clone());
-                let expansion = Rc::make_mut(&mut claim.expansion);
+                let expansion = Arc::make_mut(&mut claim.expansion);
                 expansion.entries.push(entry.clone());
             }
         }
@@ -63,7 +63,7 @@ pub(super) fn reserved_objects(
     profiles: &ProfileStates,
     input: &ClusterToPlan,
     releases: &[Release],
-    expander: &mut Expander,
+    expander: &mut dyn Expansions,
 ) -> Vec<String> {
     let old = &input.previous.assignment;
     let mut running = object_ids(&old.releases);
@@ -141,9 +141,10 @@ fn expand_target(
     claim: &Claim,
     profiles: &ProfileStates,
     input: &ClusterToPlan,
-    expander: &mut Expander,
-) -> Option<Rc<Expansion>> {
+    expander: &mut dyn Expansions,
+) -> Option<Arc<Expansion>> {
     let history = &profiles.get(&claim.profile)?.history;
-    let content = history.content(history.target)?;
-    Some(expander.expand(history.target, content, &input.cluster))
+    let target = history.revision(history.target)?;
+    let content = target.content.as_ref()?;
+    Some(expander.expansion(target.sources_digest, content, &input.cluster))
 }

@@ -39,7 +39,7 @@ pub enum PlanningHorizon {
 
 /// What the change that is being planned may take away. By default it may take anything that was
 /// not withheld before.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RemovalTerms {
     /// Whether the change is an undo, which takes away only what the undone revisions introduced.
     pub is_undo: bool,
@@ -52,7 +52,7 @@ pub struct RemovalTerms {
 }
 
 /// The profiles whose withheld losses are to be judged again, as when an operator confirms them.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ReopenedProfiles {
     /// Whether that goes for every profile, whatever `profiles` holds.
     pub all: bool,
@@ -60,7 +60,7 @@ pub struct ReopenedProfiles {
 }
 
 impl ReopenedProfiles {
-    pub(super) fn includes(&self, profile: &ProfileName) -> bool {
+    pub fn includes(&self, profile: &ProfileName) -> bool {
         self.all || self.profiles.contains(profile)
     }
 }

@@ -19,6 +19,7 @@
 
 mod assemble;
 mod builder;
+mod checked_state;
 mod claim;
 mod collect;
 mod handover;
@@ -34,8 +35,10 @@ mod selection;
 mod targets;
 mod wanted;
 
+pub(crate) use checked_state::{checked_values, renew_checked_states};
 pub(crate) use claim::DRY_RUN_REASON;
 pub use inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms, ReopenedProfiles};
 pub use losses::{Loss, LossExtent, LossVerdict};
 pub use planner::{PlanResult, Planner};
 pub use selection::Applicability;
+pub(crate) use selection::selects;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use towline_model::{
-    ChartAction, ChartEntry, Classification, Classifier, HealthRuleBody, Plan, ProfileName,
-    ReleaseKey, StopMatchingBehavior,
+    ChartAction, ChartEntry, Classification, Classifier, Digest, HealthRuleBody, Plan, ProfileName,
+    ReleaseKey, RevisionContent, StopMatchingBehavior,
 };
 
 use super::assemble::Assembler;
@@ -17,18 +17,18 @@ use super::losses::{self, Judgement, Loss, LossExtent, LossVerdict};
 use super::selection::{Applicability, explain_selection, selects, selects_by_chosen_name};
 use super::targets::target_profiles;
 use crate::catalog::Catalog;
-use crate::expand::{Expander, TargetCluster};
+use crate::expand::{Expansions, TargetCluster};
 use crate::rollout::{ProfileState, ProfileStates};
 
 /// The inputs that are the same for every cluster.
 pub struct Planner {
     /// The charts that the hub holds.
     pub catalog: Catalog,
-    profiles: ProfileStates,
+    pub(crate) profiles: ProfileStates,
     /// The HealthRules, which every assignment carries.
-    rules: Vec<HealthRuleBody>,
+    pub(crate) rules: Vec<HealthRuleBody>,
     /// The Classifiers' questions, which every assignment carries.
-    classifications: Vec<Classification>,
+    pub(crate) classifications: Vec<Classification>,
 }
 
 /// A cluster's next plan, and what the hub's removal guard needs to know about it.
@@ -71,13 +71,12 @@ impl Planner {
         }
     }
 
-    /// Makes the next plan of one cluster. The result is void if `expander` has unread documents
-    /// afterwards.
+    /// Makes the next plan of one cluster.
     pub fn plan(
         &self,
         input: &ClusterToPlan,
         horizon: &PlanningHorizon,
-        expander: &mut Expander,
+        expander: &mut dyn Expansions,
     ) -> PlanResult {
         let is_paused = input.is_paused && *horizon == PlanningHorizon::Now;
         let claims = collect_claims(&self.profiles, input, horizon, expander);
@@ -122,7 +121,7 @@ impl Planner {
         &self,
         input: &ClusterToPlan,
         next_plan: &Plan,
-        expander: &mut Expander,
+        expander: &mut dyn Expansions,
     ) -> Forecast<'_> {
         let later = ClusterToPlan {
             cluster: input.cluster.clone(),
@@ -175,6 +174,17 @@ impl Planner {
         self.profiles.values()
     }
 
+    /// Returns the content of a revision of `profile` whose sources have this digest.
+    pub fn revision_content(
+        &self,
+        profile: &ProfileName,
+        sources: Digest,
+    ) -> Option<&RevisionContent> {
+        let revisions = self.profiles.get(profile)?.history.revisions.iter();
+        let mut matching = revisions.filter(|revision| revision.sources_digest == sources);
+        matching.find_map(|revision| revision.content.as_ref())
+    }
+
     /// Whether a profile may have an entry whose action is `Uninstall`. Only then does a plan
     /// depend on [`ClusterToPlan::orphans`].
     pub fn has_uninstall_entries(&self) -> bool {
@@ -190,8 +200,8 @@ impl Planner {
     }
 
     /// An opaque key for how the profiles' selectors and rollouts treat `cluster`. Two clusters of
-    /// one namespace with the same key, previous plan and reports get the same plan, unless a
-    /// template looks at them.
+    /// one namespace with the same key, previous plan and reports get the same plan, unless their
+    /// expansions differ.
     pub fn selection_key(&self, cluster: &TargetCluster) -> Vec<usize> {
         let mut key = Vec::with_capacity(self.profiles.len());
         for state in self.profiles.values() {

@@ -148,6 +148,7 @@ fn independent_removal(
             after: Vec::new(),
             checks_before: Vec::new(),
             checks_after: Vec::new(),
+            checked_state: String::new(),
             ..options.clone()
         },
         independent: true,

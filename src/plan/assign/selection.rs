@@ -6,7 +6,7 @@ use crate::expand::{NameOrigin, TargetCluster};
 
 /// Whether the profile itself asks for the cluster. A namespaced Profile can ask only for the
 /// clusters of its own namespace.
-pub(super) fn selects(profile: &Profile, cluster: &TargetCluster) -> bool {
+pub(crate) fn selects(profile: &Profile, cluster: &TargetCluster) -> bool {
     let own_namespace = profile.name.namespace();
     own_namespace.is_none_or(|own| own == cluster.namespace)
         && (refs_name(profile, cluster) || selector_matches(profile, cluster))

@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 
 use towline_model::{
-    ChartRef, ChartRequest, Digest, PlainObjects, ProfileFeature, Release, ReleaseContent,
-    ReleaseKey, ReleaseOptions, RevisionContent, carrier, checks_for_feature,
+    ChartRef, ChartRequest, PlainObjects, ProfileFeature, Release, ReleaseContent, ReleaseKey,
+    ReleaseOptions, RevisionContent, carrier, checks_for_feature,
 };
 
+use super::checked_state::checked_state;
 use super::claim::Claim;
 use super::obstacle::Obstacle;
 use super::owners::Owners;
@@ -103,7 +104,7 @@ impl WantedReleases<'_> {
 
     /// Gives the profile's `validateHealths` for `feature` to the last release of that feature.
     ///
-    /// That release also gets a digest of all the feature's releases. It therefore changes, and
+    /// That release also gets a digest of the releases before it. It therefore changes, and
     /// runs the checks again, whenever one before it changes.
     fn add_health_checks(
         &self,
@@ -123,22 +124,16 @@ impl WantedReleases<'_> {
             }
         }
 
-        let inputs: Vec<_> = of_feature
-            .iter()
-            .filter_map(|release| release.as_ref().ok())
-            .map(|release| {
-                let content = &release.content;
-                (
-                    content.encoded_chart(),
-                    content.encoded_values(),
-                    &release.patches,
-                )
-            })
-            .collect();
-        let digest = Digest::of(serde_json::json!(inputs).to_string().as_bytes());
-        if let Some(Ok(last)) = of_feature.last_mut() {
-            last.options.checks_after = checks;
-            last.options.checked_state = digest.short_hex();
+        let Some((Ok(last), earlier)) = of_feature.split_last_mut() else {
+            return;
+        };
+        last.options.checks_after = checks;
+        if !earlier.is_empty() {
+            let releases = earlier.iter().filter_map(|release| release.as_ref().ok());
+            let charts: Vec<_> = releases
+                .map(|release| release.content.encoded_chart())
+                .collect();
+            last.options.checked_state = checked_state(&charts, &last.options.checked_state);
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 
+use serde::{Deserialize, Serialize};
 use towline_model::text::one_line;
 use towline_model::{ClusterName, MAX_STATUS_MESSAGE_BYTES, PROFILE_SECRET_TYPE, ReleaseKey};
 
@@ -13,8 +14,13 @@ pub(super) const MAX_RENDERED_BYTES: usize = 4 << 20;
 ///
 /// A `what` or an `origin` names a text, as in "the values of shop/web" or "key in the ConfigMap
 /// default/a". A `title` names an object, as in "the Secret default/login".
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub(crate) enum ExpandError {
+    /// Any of the others, once it has been stored or has left the process that rendered it.
+    #[error("{0}")]
+    Message(String),
+
     #[error("{}", cannot("render", .what, .detail))]
     Render { what: String, detail: ErrorDetail },
 
@@ -79,6 +85,18 @@ pub(crate) enum ExpandError {
     /// The hub could not fetch a URL of `policyRefs`, and has stored this message.
     #[error("{0}")]
     UrlFetchFailed(String),
+}
+
+impl From<String> for ExpandError {
+    fn from(message: String) -> Self {
+        Self::Message(message)
+    }
+}
+
+impl From<ExpandError> for String {
+    fn from(error: ExpandError) -> Self {
+        error.to_string()
+    }
 }
 
 /// What a cluster's unapproved name would have decided.

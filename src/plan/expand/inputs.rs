@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use towline_model::{ClusterName, Document, DocumentId, Labels, Namespace};
 
 /// A cluster, as a profile's selector and templates see it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TargetCluster {
     pub name: ClusterName,
     pub namespace: Namespace,
@@ -16,7 +17,7 @@ pub struct TargetCluster {
 }
 
 /// Where a cluster's name came from. A name that a site chose for itself selects no Secret.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum NameOrigin {
     /// An operator gave the name, or approved it.
     Approved,
@@ -35,7 +36,7 @@ pub struct HubDocuments {
     /// The objects that the hub has looked up. The value is `None` for one that does not exist.
     pub known: BTreeMap<DocumentId, Option<Document>>,
     /// The objects that an expansion asked for and that are not in `known`. While there are any,
-    /// the results are void: read these, and expand again with a new expander.
+    /// the results are void: read these, and expand again.
     pub unread: BTreeSet<DocumentId>,
 }
 

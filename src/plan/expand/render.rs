@@ -61,6 +61,9 @@ impl ExpansionScope<'_> {
         }
 
         self.load_template_data();
+        for path in self.templates.data_paths(template) {
+            self.reads.add_path(&path, &self.cluster.name);
+        }
         self.may_hold_secret |= self.templates_see_secrets;
         let real_result = self.templates.render(template, &self.template_data);
         let decoy_result = self.templates_see_secrets.then(|| {

@@ -10,6 +10,7 @@ use towline_render::template::ProfileTemplates;
 use super::error::{ExpandError, SelectedByName};
 use super::inputs::{HubDocuments, NameOrigin, TargetCluster};
 use super::provenance::OtherNames;
+use super::reads::Reads;
 use super::secret_texts::SecretTexts;
 use super::template_data::template_data;
 
@@ -21,6 +22,9 @@ pub(super) struct ExpansionScope<'a> {
     content: &'a RevisionContent,
     /// The objects that the profile names without a template. The revision holds a copy of each.
     shared_inputs: BTreeSet<DocumentId>,
+    /// What has been read so far, of the cluster and of the hub.
+    pub reads: Reads,
+
     /// What templates see as `.`. It is null until [`Self::load_template_data`] has run.
     pub template_data: Value,
     /// Every text of every Secret that has been read.
@@ -48,6 +52,7 @@ impl<'a> ExpansionScope<'a> {
             documents,
             content,
             shared_inputs: content.profile.shared_inputs(),
+            reads: Reads::default(),
             template_data: Value::Null,
             secret_texts: SecretTexts::default(),
             templates_see_secrets: false,
@@ -66,6 +71,7 @@ impl<'a> ExpansionScope<'a> {
     /// out in stages. Any other object is as it now stands at the hub.
     pub fn document(&mut self, id: &DocumentId) -> Option<Document> {
         if !self.shared_inputs.contains(id) {
+            self.reads.documents.insert(id.clone());
             return self.documents.get_or_request(id);
         }
         self.content
@@ -80,16 +86,24 @@ impl<'a> ExpansionScope<'a> {
         if !self.template_data.is_null() {
             return;
         }
+        // The manifest counts as read only once a template reaches into it.
         let manifest = self
-            .document(&DocumentId::of_cluster(&self.cluster.name))
+            .documents
+            .get_or_request(&DocumentId::of_cluster(&self.cluster.name))
             .map(|document| document.object.expose().clone())
             .unwrap_or_default();
         self.template_data = template_data(self.cluster, manifest);
     }
 
-    /// Whether the expansion has looked at the cluster itself, and not only at its namespace.
-    pub fn is_cluster_specific(&self) -> bool {
-        !self.template_data.is_null()
+    /// Ends the expansion, and returns all that it depends on.
+    pub fn into_reads(mut self) -> Reads {
+        // A message about a name that the site chose quotes that name.
+        self.reads.identity |= match self.cluster.name_origin {
+            NameOrigin::Approved => false,
+            NameOrigin::Chosen => !self.template_data.is_null(),
+            NameOrigin::ChosenAndSelects => true,
+        };
+        self.reads
     }
 
     /// Refuses every Secret to a profile that applies only because of a name that the site chose.

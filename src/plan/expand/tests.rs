@@ -153,7 +153,7 @@ fn expand_with_name(
         name_origin,
     };
 
-    let expansion = Expander::new(documents).expand(1, &content, &cluster);
+    let (expansion, _) = Expander::default().expand(&content, &cluster, &mut documents);
     match &expansion.unnamed_entry_error {
         Some(error) => Err(error.clone()),
         None => expansion.entries[0].release.clone(),

@@ -14,7 +14,7 @@ const ONLY_STAGE_NAME: &str = "(all)";
 const REMAINDER_STAGE_NAME: &str = "(others)";
 
 /// How one profile's revisions spread.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RolloutPolicy {
     /// The Rollout that the policy is from. `None` if none applies to the profile.
     pub rollout_name: Option<RuleName>,
@@ -29,7 +29,7 @@ pub struct RolloutPolicy {
 }
 
 /// One stage of a [`RolloutPolicy`].
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PolicyStage {
     pub name: String,
     /// A cluster belongs to the first stage whose selector matches it.

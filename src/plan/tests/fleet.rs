@@ -11,7 +11,8 @@ use towline_model::{
 };
 
 use super::fixtures::{BROKEN_VERSION, UNREACHABLE_VERSION, chart_request, release_status};
-use crate::expand::{Expander, HubDocuments, NameOrigin, TargetCluster};
+use super::stored_fleet::{Renderer, StoredFleet};
+use crate::expand::{NameOrigin, TargetCluster};
 use crate::{
     Catalog, ClusterSnapshot, ClusterToPlan, ClusterView, Loss, MemberCondition, Planner,
     PlanningHorizon, ProfileState, RemovalTerms, RolloutClock, RolloutMember, RolloutPolicy,
@@ -161,15 +162,19 @@ pub struct Fleet {
     pub profiles: BTreeMap<ProfileName, ProfileState>,
     /// A profile takes its policy from these when it is stored.
     pub rollouts: Vec<Rollout>,
-    /// The ConfigMaps and Secrets at the hub.
+    /// The ConfigMaps and Secrets that profiles name outright.
     pub documents: Vec<Document>,
+    /// The sites' manifests, and the objects that templates name.
+    pub site_documents: Vec<Document>,
     /// The versions of the chart `web` that are in the catalog.
     pub chart_versions: Vec<&'static str>,
     pub sites: Vec<Site>,
     pub clock: RolloutClock,
     /// The undos so far, for the simulation to check.
     pub undos: Vec<UndoRecord>,
-    expander: Expander,
+    /// Without this, planning is not repeated incrementally.
+    pub stored: Option<StoredFleet>,
+    renderer: Renderer,
 }
 
 impl Fleet {
@@ -186,7 +191,9 @@ impl Fleet {
                 hub_started: 0,
             },
             undos: Vec::new(),
-            expander: Expander::default(),
+            site_documents: Vec::new(),
+            stored: Some(StoredFleet::default()),
+            renderer: Renderer::default(),
         };
         for ring in rings {
             fleet.add_site(ring);
@@ -282,8 +289,6 @@ impl Fleet {
     /// Deletes a profile without planning.
     pub fn delete_profile(&mut self, name: &ProfileName) {
         self.profiles.remove(name);
-        // If the profile comes back, its revisions count from 1 again, so the cache must go.
-        self.expander = Expander::default();
     }
 
     /// Makes these the only profiles, and carries the change out. Returns the first site's plan.
@@ -350,10 +355,11 @@ impl Fleet {
 
     pub fn replan_with(&mut self, terms: &RemovalTerms) {
         let profiles = self.profiles.values().cloned().collect();
-        let planner = Planner::new(profiles, Vec::new(), &[], self.catalog());
-        self.expander.documents = HubDocuments::default();
+        let planner = Arc::new(Planner::new(profiles, Vec::new(), &[], self.catalog()));
+        self.renderer.documents = self.site_documents.clone();
 
-        for site in &mut self.sites {
+        let mut results = Vec::new();
+        for site in &self.sites {
             let input = ClusterToPlan {
                 cluster: site.cluster.clone(),
                 is_paused: site.is_paused,
@@ -366,7 +372,14 @@ impl Fleet {
                 },
                 removal_terms: terms.clone(),
             };
-            let result = planner.plan(&input, &PlanningHorizon::Now, &mut self.expander);
+            let result = planner.plan(&input, &PlanningHorizon::Now, &mut self.renderer);
+            results.push((input, result));
+        }
+        if let Some(stored) = &mut self.stored {
+            stored.follow(&planner, terms, &mut self.renderer, &results);
+        }
+
+        for (site, (_, result)) in self.sites.iter_mut().zip(results) {
             site.plan = Arc::new(result.plan);
             site.losses = result.losses;
         }

@@ -3,11 +3,12 @@
 //!
 //! `events` makes the histories. The checks keep their own records, and do not trust the planner's:
 //! `ownership` checks owners and removals, `undos` what an undo takes away, and `stages` the order
-//! in which sites get a revision.
+//! in which sites get a revision. `templates` has histories of sites that all differ.
 
 mod events;
 mod ownership;
 mod stages;
+mod templates;
 mod undos;
 
 use std::collections::BTreeMap;
@@ -45,6 +46,10 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     let mut undo_checker = UndoChecker::default();
 
     let mut fleet = Fleet::new(&["one", "two", "two", "rest", "rest"]);
+    if seed % 16 > 1 {
+        // Planning everything twice is slow, so only an eighth of these histories do.
+        fleet.stored = None;
+    }
     fleet.apply(&[profile("p", &[("a", "1.0.0")])]);
     fleet.rollouts = vec![random_rollout(&mut random)];
     fleet.store_profile(profile("p", &[("a", "2.0.0")]));

@@ -29,7 +29,7 @@ enum Reaction {
 
 use Reaction::*;
 
-const TABLES: [(&str, Reaction); 28] = [
+const TABLES: [(&str, Reaction); 29] = [
     ("applicants", Rebuilt),
     ("archives", Harmless),
     ("audit", Rebuilt),
@@ -48,6 +48,7 @@ const TABLES: [(&str, Reaction); 28] = [
     ("lookups", Rebuilt),
     ("objects", Refused),
     ("operators", Refused),
+    ("parts", Refused),
     ("placements", Refused),
     ("profiles", Refused),
     ("replicas", Harmless),

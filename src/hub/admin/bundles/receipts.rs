@@ -8,6 +8,7 @@ use towline_model::{Digest, Operator, Report};
 use crate::admin::common::find_cluster;
 use crate::error::{BundleError, Result};
 use crate::hub::Hub;
+use crate::reconciler::Planning;
 use crate::reports::{PendingReport, ReportOutcome, record_report};
 use crate::store::{self, AcknowledgedReceipt, Cluster, Tx};
 
@@ -17,12 +18,22 @@ pub async fn acknowledge_receipt(
     operator: &Operator,
     request: AcknowledgeReceiptRequest,
 ) -> Result<AcknowledgeReceiptResponse> {
+    let attempt = |planning| try_acknowledge_receipt(planning, hub, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_acknowledge_receipt(
+    planning: Planning,
+    hub: &Hub,
+    operator: &Operator,
+    request: AcknowledgeReceiptRequest,
+) -> Result<AcknowledgeReceiptResponse> {
     let (receipt, public_key) = Receipt::open(&request.receipt)
         .map_err(|error| BundleError::UnreadableReceipt(error.to_string()))?;
     let key = public_key.fingerprint();
     let report = report_of(&receipt, hub.clock.now())?;
 
-    let mut change = hub.reconciler.begin().await?;
+    let mut change = planning.begin().await?;
     let row = find_cluster(&change.tx, receipt.cluster.as_str())?;
     let name = row.cluster.name.as_str();
     check_signer(&mut change.tx, &receipt, &row.cluster, key).await?;

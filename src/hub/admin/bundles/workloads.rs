@@ -7,12 +7,12 @@ use std::sync::Arc;
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, ListWorkloadsResponse, Workload};
 use towline_model::{Digest, Plan, Profile};
-use towline_plan::{Catalog, ChartResolution, PlanningHorizon};
+use towline_plan::{Catalog, ChartResolution};
 
 use crate::admin::common::find_cluster;
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
-use crate::reconciler::{PLAN_BATCH_SIZE, inputs};
+use crate::reconciler::inputs;
 use crate::store::{self, Cluster, ClusterRow, Tx};
 
 /// The cluster that a profile is planned for if it selects no real one.
@@ -68,25 +68,26 @@ async fn workloads_of_profile(
     profile: &Profile,
     catalog: &Catalog,
 ) -> Result<Vec<Workload>> {
-    let horizon = PlanningHorizon::Only(profile.name.clone());
-    let mut forecast = hub.reconciler.forecast(tx, horizon).await?;
     let rows = unplanned_rows_of(tx, profile)?;
+    let (planning, plans) = hub
+        .reconciler
+        .forecast_alone(tx, rows.clone(), &profile.name)
+        .await?;
 
     let mut workloads = Vec::new();
     let mut seen = BTreeSet::new();
-    for batch in rows.chunks(PLAN_BATCH_SIZE) {
-        for (row, plan) in batch.iter().zip(forecast.plans(tx, batch).await?) {
-            let mut workload = workload(tx, &row.cluster, &plan, &[profile], catalog).await?;
-            // It stands for several sites, so what this one holds already does not count.
-            workload.holdings_json.clear();
-            let render_inputs = (
-                workload.kubernetes_version.clone(),
-                wire::digest_of_api_versions(&workload.api_versions),
-                Digest::of(&workload.assignment),
-            );
-            if seen.insert(render_inputs) {
-                workloads.push(workload);
-            }
+    for (row, plan) in rows.iter().zip(plans) {
+        let plan = planning.whole_plan(&plan).await?;
+        let mut workload = workload(tx, &row.cluster, &plan, &[profile], catalog).await?;
+        // It stands for several sites, so what this one holds already does not count.
+        workload.holdings_json.clear();
+        let render_inputs = (
+            workload.kubernetes_version.clone(),
+            wire::digest_of_api_versions(&workload.api_versions),
+            Digest::of(&workload.assignment),
+        );
+        if seen.insert(render_inputs) {
+            workloads.push(workload);
         }
     }
     Ok(workloads)

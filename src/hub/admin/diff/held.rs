@@ -9,7 +9,7 @@ use super::prefetch::Prefetched;
 use super::previews::PreviewSorter;
 use crate::error::Result;
 use crate::hub::Hub;
-use crate::reconciler::Change;
+use crate::reconciler::{Change, PlanRef};
 
 /// How many agents one dry run asks at most.
 const MAX_CLUSTERS: usize = 200;
@@ -18,21 +18,23 @@ const MAX_CLUSTERS: usize = 200;
 /// them. The change is not committed.
 pub async fn preview_held_clusters(
     hub: &Hub,
-    mut change: Change,
+    change: Change,
     held: &[ClusterName],
 ) -> Result<Vec<ReleaseChange>> {
     let mut rows: Vec<_> = held.iter().filter_map(|name| change.tx.row(name)).collect();
     rows.retain(|row| hub.connectivity.is_connected(&row.cluster));
     rows.truncate(MAX_CLUSTERS);
 
+    // Agents may take a minute to answer, which is too long to hold the write lock.
+    let planning = change.planning.clone();
+    drop(change);
+
     let nothing = PlanOutline::of(&Plan::default());
     let mut sorter = PreviewSorter::new(&hub.connectivity, MAX_CLUSTERS);
     for row in rows {
-        let plan = change.tx.full_plan(&row.plan.shared).await?;
+        let plan = planning.whole_plan(&PlanRef::from(&*row.plan)).await?;
         let differences = nothing.differences(&PlanOutline::of(&plan), &plan);
         sorter.add_cluster(&row.cluster, &plan, differences);
     }
-    // Agents may take a minute to answer, which is too long to hold the write lock.
-    drop(change);
     sorter.ask_agents(hub, &Prefetched::default()).await
 }

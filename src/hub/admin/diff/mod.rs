@@ -9,43 +9,68 @@ mod held;
 mod prefetch;
 mod previews;
 
+use std::sync::Arc;
+
 pub use held::preview_held_clusters;
 use prefetch::Prefetched;
 use previews::PreviewSorter;
+use tokio::sync::OnceCell;
 use towline_link::wire::v1::{DiffRequest, DiffResponse};
 
-use super::forecast::{Baseline, visit_eventual_plans};
+use super::forecast::{Baseline, ChangedCluster};
 use super::manifests::{DecodedFiles, decode_files, save_manifests};
 use crate::error::Result;
 use crate::hub::Hub;
-use crate::reconciler::Confirmation;
+use crate::reconciler::{Confirmation, Planning};
 
 /// Says what applying the request's files would change.
-pub async fn diff(hub: &Hub, request: DiffRequest) -> Result<DiffResponse> {
-    let DecodedFiles {
-        manifests,
-        mut warnings,
-    } = decode_files(request.files).await?;
-    let set = request.set.as_ref();
-    let prefetched = Prefetched::fetch_for(hub, &manifests, set).await?;
+pub async fn diff(hub: &Hub, mut request: DiffRequest) -> Result<DiffResponse> {
+    let files = std::mem::take(&mut request.files);
+    let decoded = decode_files(files).await?;
+    let prefetched = OnceCell::new();
+    let attempt = |planning| try_diff(hub, planning, &request, &decoded, &prefetched);
+    hub.reconciler.plan(attempt).await
+}
 
-    let reconciler = &hub.reconciler;
-    let mut change = reconciler.begin_confirmable(Confirmation::GIVEN).await?;
-    let mut baseline = Baseline::record(reconciler, &mut change.tx, None).await?;
-    let saved = save_manifests(&mut change, &manifests, set, &mut warnings).await?;
+async fn try_diff(
+    hub: &Hub,
+    planning: Planning,
+    request: &DiffRequest,
+    decoded: &DecodedFiles,
+    prefetched: &OnceCell<Prefetched>,
+) -> Result<DiffResponse> {
+    let manifests = &decoded.manifests;
+    let mut warnings = decoded.warnings.clone();
+    let set = request.set.as_ref();
+    let prefetch = || Prefetched::fetch_for(hub, &planning, manifests, set);
+    let prefetched = prefetched.get_or_try_init(prefetch).await?;
+
+    let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
+    let baseline = Baseline::record(&mut change, None).await?;
+    let saved = save_manifests(&mut change, manifests, set, &mut warnings).await?;
     prefetched.add_to(&mut change.tx).await?;
-    change.replan_all().await?;
+    change.replan_affected().await?;
+    warnings.extend(change.stopped_templates().await);
+    // Agents may take a minute to answer, so this frees the write lock first.
+    let mut comparison = baseline.compare(change).await?;
 
     let mut sorter = PreviewSorter::new(&hub.connectivity, request.max_clusters as usize);
-    visit_eventual_plans(reconciler, &mut change.tx, None, |cluster, plan| {
-        sorter.add_cluster(cluster, plan, baseline.take_differences(cluster, plan));
-    })
-    .await?;
-    // Agents may take a minute to answer, which is too long to hold the write lock.
-    drop(change);
-    drop(baseline);
+    for ChangedCluster {
+        cluster,
+        before,
+        after,
+    } in comparison.clusters
+    {
+        let differences = comparison.comparer.compare(&before, &after).await?;
+        let plan = if !differences.is_empty() && sorter.would_ask(&cluster) {
+            Arc::new(planning.whole_plan(&after).await?)
+        } else {
+            planning.shape(&after.shared).await?.plan.clone()
+        };
+        sorter.add_cluster(&cluster, &plan, differences);
+    }
 
-    let changes = sorter.ask_agents(hub, &prefetched).await?;
+    let changes = sorter.ask_agents(hub, prefetched).await?;
     Ok(DiffResponse {
         objects: saved.iter().map(|object| object.to_message()).collect(),
         warnings,

@@ -11,12 +11,12 @@ use towline_model::manifest::Manifests;
 use towline_model::{CatalogEntry, ChartLookup, ChartRequest, Digest, Document, RemoteUrl, Secret};
 use towline_plan::{Catalog, ChartResolution};
 
-use crate::admin::forecast::visit_eventual_plans;
+use crate::admin::forecast::eventual_plans;
 use crate::admin::manifests::save_manifests;
 use crate::content;
 use crate::error::Result;
 use crate::hub::Hub;
-use crate::reconciler::{Confirmation, inputs};
+use crate::reconciler::{Confirmation, Planning, inputs};
 use crate::store::{self, Tx};
 
 /// A chart that takes longer than this is left out, and its releases show as waiting for it.
@@ -39,22 +39,20 @@ impl Prefetched {
     /// Tries the change to learn what it needs, and fetches that without holding the write lock.
     pub async fn fetch_for(
         hub: &Hub,
+        planning: &Planning,
         manifests: &Manifests,
         set: Option<&SetChoice>,
     ) -> Result<Self> {
-        let mut change = hub
-            .reconciler
-            .begin_confirmable(Confirmation::GIVEN)
-            .await?;
+        let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
         save_manifests(&mut change, manifests, set, &mut Vec::new()).await?;
-        change.replan_all().await?;
+        change.replan_affected().await?;
 
-        let tx = &mut change.tx;
         let mut requests = BTreeSet::new();
-        visit_eventual_plans(&hub.reconciler, tx, None, |_, plan| {
-            requests.extend(plan.requests.iter().map(|(_, request)| request.clone()));
-        })
-        .await?;
+        for (_, plan) in eventual_plans(&mut change, None).await? {
+            let of_plan = plan.shared.outline.requests.iter();
+            requests.extend(of_plan.map(|(_, request)| request.clone()));
+        }
+        let tx = &mut change.tx;
         let catalog = inputs::catalog(tx).await?;
         requests.extend(content::open_chart_requests(tx, &catalog).await?);
         let fetches = prepare_missing_charts(tx, &catalog, &requests).await?;

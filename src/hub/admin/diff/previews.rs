@@ -88,6 +88,11 @@ impl<'a> PreviewSorter<'a> {
         Ok(self.finished.into_sorted())
     }
 
+    /// Whether the cluster's agent would be asked. Only then does its plan need its payloads.
+    pub fn would_ask(&self, cluster: &Cluster) -> bool {
+        self.reason_not_to_ask(cluster).is_none()
+    }
+
     /// Returns the note for the cluster's changes if its agent is not to be asked.
     fn reason_not_to_ask(&self, cluster: &Cluster) -> Option<&'static str> {
         let capabilities = &cluster.agent.capabilities;

@@ -1,8 +1,8 @@
 //! `apply`, which stores all of its manifests or none.
 
 use towline_link::wire::v1::{ApplyRequest, ApplyResponse};
-use towline_model::manifest::{ManifestObject, Manifests};
-use towline_model::{ClusterName, Operator};
+use towline_model::Operator;
+use towline_model::manifest::Manifests;
 
 use super::decode::{DecodedFiles, decode_files};
 use super::objects::ApplyOutcome;
@@ -10,38 +10,49 @@ use super::save::{SavedObject, save_manifests};
 use crate::admin::forecast::Baseline;
 use crate::error::{ManifestError, Result};
 use crate::hub::Hub;
-use crate::reconciler::Confirmation;
+use crate::reconciler::{Confirmation, Planning};
 use crate::store::Tx;
 
 /// Stores the manifests and replans the clusters. A dry run says what that would change.
-pub async fn apply(hub: &Hub, operator: &Operator, request: ApplyRequest) -> Result<ApplyResponse> {
-    let DecodedFiles {
-        manifests,
-        mut warnings,
-    } = decode_files(request.files).await?;
-    let reconciler = &hub.reconciler;
+pub async fn apply(
+    hub: &Hub,
+    operator: &Operator,
+    mut request: ApplyRequest,
+) -> Result<ApplyResponse> {
+    let files = std::mem::take(&mut request.files);
+    let decoded = decode_files(files).await?;
+    let attempt = |planning| try_apply(planning, operator, &request, &decoded);
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_apply(
+    planning: Planning,
+    operator: &Operator,
+    request: &ApplyRequest,
+    decoded: &DecodedFiles,
+) -> Result<ApplyResponse> {
+    let manifests = &decoded.manifests;
+    let mut warnings = decoded.warnings.clone();
     let confirmation = Confirmation {
         is_given: request.confirmed || request.dry_run,
         covers_labels: request.labels_confirmed,
         max_uninstalls: request.max_removals,
     };
 
-    let mut change = reconciler.begin_confirmable(confirmation).await?;
+    let mut change = planning.begin_confirmable(confirmation).await?;
     if !request.confirmed {
-        refuse_missing_lists(&mut change.tx, &manifests).await?;
+        refuse_missing_lists(&mut change.tx, manifests).await?;
     }
     let dry_run_baseline = if request.dry_run {
-        Some(Baseline::record(reconciler, &mut change.tx, None).await?)
+        Some(Baseline::record(&mut change, None).await?)
     } else {
         None
     };
 
     let set = request.set.as_ref();
-    let saved = save_manifests(&mut change, &manifests, set, &mut warnings).await?;
-    match only_affected_clusters(&manifests, &saved) {
-        Some(clusters) => change.replan(&clusters).await?,
-        None => change.replan_all().await?,
-    }
+    let saved = save_manifests(&mut change, manifests, set, &mut warnings).await?;
+    change.replan_affected().await?;
+    warnings.extend(change.stopped_templates().await);
 
     let mut response = ApplyResponse {
         objects: saved.iter().map(SavedObject::to_message).collect(),
@@ -53,7 +64,7 @@ pub async fn apply(hub: &Hub, operator: &Operator, request: ApplyRequest) -> Res
         // Even a dry run is held to `--max-removals`.
         change.check_removals()?;
         response.removals = change.dry_run_removals();
-        response.changes = baseline.into_changes(reconciler, &mut change.tx).await?;
+        response.changes = baseline.compare(change).await?.into_changes().await?;
         return Ok(response);
     }
 
@@ -91,26 +102,4 @@ async fn refuse_missing_lists(tx: &mut Tx, manifests: &Manifests) -> Result<()> 
         }
     }
     Ok(())
-}
-
-/// Returns the clusters to replan if the `apply` has only Cluster manifests and prunes nothing.
-/// Each of those concerns its own cluster alone. Returns `None` if any cluster may be affected.
-fn only_affected_clusters(
-    manifests: &Manifests,
-    saved: &[SavedObject],
-) -> Option<Vec<ClusterName>> {
-    if saved
-        .iter()
-        .any(|object| object.outcome == ApplyOutcome::Pruned)
-    {
-        return None;
-    }
-    let mut clusters = Vec::new();
-    for object in &manifests.objects {
-        let ManifestObject::Cluster(entry) = object else {
-            return None;
-        };
-        clusters.push(entry.name.clone());
-    }
-    Some(clusters)
 }

@@ -8,7 +8,7 @@ use towline_model::{Classifier, DocumentId, ObjectId, Operator, Rollout, SecretR
 use super::{objects, sets};
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
-use crate::reconciler::Confirmation;
+use crate::reconciler::{Confirmation, Planning};
 use crate::store::{ApplySet, StoredObject};
 
 /// Deletes all the named objects or none, and replans the clusters.
@@ -17,11 +17,20 @@ pub async fn delete(
     operator: &Operator,
     request: DeleteRequest,
 ) -> Result<DeleteResponse> {
+    let attempt = |planning| try_delete(planning, operator, request.clone());
+    hub.reconciler.plan(attempt).await
+}
+
+async fn try_delete(
+    planning: Planning,
+    operator: &Operator,
+    request: DeleteRequest,
+) -> Result<DeleteResponse> {
     let confirmation = Confirmation {
         covers_labels: request.labels_confirmed,
         ..Confirmation::from_yes_flag(request.confirmed)
     };
-    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
+    let mut change = planning.begin_confirmable(confirmation).await?;
 
     let mut deleted = BTreeSet::new();
     for id in named_objects(&request)? {
@@ -31,15 +40,12 @@ pub async fn delete(
             return Err(not_found(&id).into());
         }
     }
-    // Deleting a cluster changes no other cluster's plan.
-    let mut needs_replanning = deleted.iter().any(|id| !matches!(id, ObjectId::Cluster(_)));
 
     let mut deleted_names = Vec::new();
     for name in request.sets.into_iter().collect::<BTreeSet<_>>() {
         if change.tx.object::<ApplySet>(&name).await?.is_some() {
             deleted_names.push(format!("set/{name}"));
             deleted.extend(sets::delete(&mut change, name).await?);
-            needs_replanning = true;
         } else if !request.ignore_not_found {
             return Err(CommandError::not_found("set", &name, []).into());
         }
@@ -47,10 +53,8 @@ pub async fn delete(
     sets::remove_from_all(&mut change.tx, &deleted).await?;
     deleted_names.extend(deleted.iter().map(ToString::to_string));
 
-    if needs_replanning {
-        change.replan_all().await?;
-        change.tx.request_refetch();
-    }
+    change.replan_affected().await?;
+    change.tx.request_refetch();
     let removals = change.removals();
     for name in &deleted_names {
         change.audit(operator, "delete", name).await?;

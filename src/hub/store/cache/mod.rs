@@ -2,8 +2,10 @@
 //!
 //! The cache is only ever a copy, and changes only when a commit does. This hub's own commits are
 //! applied to it directly. `refresh` reads those of other writers at the start of each transaction,
-//! and `plans` keeps the plans that clusters share.
+//! and `plans` keeps the plans that clusters share. `parts` keeps their latest payloads.
 
+mod bounded;
+mod parts;
 mod plans;
 mod refresh;
 
@@ -18,8 +20,9 @@ use towline_model::{ClusterName, Digest};
 use super::commit_log::{Commit, CommitFlags};
 use super::records::ClusterRow;
 use super::tables::UnconfirmedSites;
+use parts::PartCache;
 use plans::PlanCache;
-pub use plans::plan_label;
+pub use plans::shape_label;
 
 /// New rows by cluster name. `None` deletes the cluster.
 pub type ClusterEdits = BTreeMap<ClusterName, Option<Arc<ClusterRow>>>;
@@ -36,6 +39,12 @@ pub struct CacheCounters {
     pub planning_inputs: u64,
     /// This goes up when repositories should be asked again.
     pub refetches: u64,
+    /// This goes up when a document that templates can read has changed.
+    pub documents: u64,
+    /// This goes up when unused parts have been deleted.
+    pub part_collections: u64,
+    /// This goes up when a cluster has been left to be planned in the background.
+    pub outdated_plans: u64,
     /// This goes up when the whole cache is loaded. The database may then have been put back to an
     /// earlier state, so nothing that was concluded from it before still holds.
     pub reloads: u64,
@@ -62,6 +71,7 @@ pub struct ClusterCache {
     /// This is held while a commit is made or read, so that commits are applied once and in order.
     pub(super) update_lock: Mutex<()>,
     pub(super) plans: PlanCache,
+    pub(super) parts: PartCache,
     counters: watch::Sender<CacheCounters>,
     link_listener: OnceLock<LinkListener>,
 }
@@ -178,11 +188,14 @@ impl ClusterCache {
         let flags = CommitFlags::union_of(commits);
         self.counters.send_modify(|counters| {
             counters.commits += 1;
-            if flags.has(CommitFlags::PLANNING_INPUTS) {
-                counters.planning_inputs += 1;
-            }
-            if flags.has(CommitFlags::REFETCH) {
-                counters.refetches += 1;
+            for (flag, counter) in [
+                (CommitFlags::PLANNING_INPUTS, &mut counters.planning_inputs),
+                (CommitFlags::REFETCH, &mut counters.refetches),
+                (CommitFlags::DOCUMENTS, &mut counters.documents),
+                (CommitFlags::PARTS_COLLECTED, &mut counters.part_collections),
+                (CommitFlags::OUTDATED_PLANS, &mut counters.outdated_plans),
+            ] {
+                *counter += u64::from(flags.has(flag));
             }
         });
         if let Some(listener) = self.link_listener.get() {

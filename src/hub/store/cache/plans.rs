@@ -1,36 +1,42 @@
-//! Keeps shared plans in memory: the outline of every plan that is in use, and the most recently
-//! added plans in full. Plans are found by the digest of their content, so none can be out of date.
+//! Keeps the plans that clusters share in memory: the outline of every one that is in use, and the
+//! whole shape of the latest. They are found by their content, so none can be out of date.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use towline_model::{Digest, Plan};
+use towline_model::{Digest, inflate};
+use towline_plan::incremental::Shape;
 
+use super::bounded::BoundedMap;
 use crate::store::connection::{SqlTx, args};
 use crate::store::records::SharedPlan;
 use crate::store::schema::SHARED_PLANS;
 use crate::store::{DataKey, Result};
 
-/// The limit on the full plans in memory, measured by the size of their JSON.
-const MAX_FULL_PLAN_BYTES: usize = 8 << 20;
+/// The limit on the shapes in memory, measured by the size of their JSON.
+const MAX_SHAPE_BYTES: usize = 8 << 20;
 
-/// Returns the label under which a shared plan is sealed.
-pub fn plan_label(digest: Digest) -> String {
-    format!("shape/{digest}")
+/// Returns the label under which a shape is sealed.
+pub fn shape_label(digest: Digest) -> String {
+    format!("packed-shape/{digest}")
 }
 
 /// The plans in memory, which all transactions share.
-#[derive(Default)]
 pub struct PlanCache(Mutex<CachedPlans>);
 
-#[derive(Default)]
 struct CachedPlans {
     /// These references are weak, so that an outline is freed when no cluster has it any more.
     outlines: HashMap<Digest, Weak<SharedPlan>>,
-    full_plans: HashMap<Digest, Arc<Plan>>,
-    /// The digest and size of each full plan, oldest first.
-    eviction_queue: VecDeque<(Digest, usize)>,
-    full_plan_bytes: usize,
+    shapes: BoundedMap<Digest, Arc<Shape>>,
+}
+
+impl Default for PlanCache {
+    fn default() -> Self {
+        Self(Mutex::new(CachedPlans {
+            outlines: HashMap::new(),
+            shapes: BoundedMap::new(MAX_SHAPE_BYTES),
+        }))
+    }
 }
 
 impl CachedPlans {
@@ -47,17 +53,6 @@ impl CachedPlans {
             self.outlines.reserve(self.outlines.len());
         }
     }
-
-    /// Drops the oldest full plans until the rest fit the limit. The newest always stays.
-    fn evict_full_plans(&mut self) {
-        while self.full_plan_bytes > MAX_FULL_PLAN_BYTES
-            && self.eviction_queue.len() > 1
-            && let Some((oldest, size)) = self.eviction_queue.pop_front()
-        {
-            self.full_plans.remove(&oldest);
-            self.full_plan_bytes -= size;
-        }
-    }
 }
 
 impl PlanCache {
@@ -65,56 +60,59 @@ impl PlanCache {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Caches a full plan whose JSON has about `size` bytes.
-    pub fn insert_full(&self, digest: Digest, plan: &Arc<Plan>, size: usize) {
-        let mut cached = self.lock();
-        let is_new = cached.full_plans.insert(digest, plan.clone()).is_none();
-        if is_new {
-            cached.eviction_queue.push_back((digest, size));
-            cached.full_plan_bytes += size;
-        }
-        cached.evict_full_plans();
+    /// Caches a shape whose JSON has `bytes`.
+    pub fn insert_shape(&self, digest: Digest, shape: Arc<Shape>, bytes: usize) {
+        self.lock().shapes.insert(digest, shape, bytes);
     }
 
-    /// Returns the one shared plan with this digest, and makes it from `full_plan` if there is
-    /// none.
-    pub fn intern(&self, digest: Digest, full_plan: &Plan) -> Arc<SharedPlan> {
+    /// Returns the one shared plan with this digest, and makes it from `shape` if there is none.
+    pub fn intern(&self, digest: Digest, shape: &Shape) -> Arc<SharedPlan> {
         let mut cached = self.lock();
         if let Some(shared_plan) = cached.outline(digest) {
             return shared_plan;
         }
-
         cached.sweep_outlines_if_full();
-        let shared_plan = Arc::new(SharedPlan::new(digest, full_plan));
+        let shared_plan = Arc::new(SharedPlan::new(digest, &shape.plan));
         cached.outlines.insert(digest, Arc::downgrade(&shared_plan));
         shared_plan
     }
 
-    /// Returns a full plan if that needs no query.
-    pub fn full_if_cached(&self, digest: Digest) -> Option<Arc<Plan>> {
+    /// Returns a shape if that needs no query.
+    pub fn cached_shape(&self, digest: Digest) -> Option<Arc<Shape>> {
         if digest == SharedPlan::empty().digest {
             return Some(Arc::default());
         }
-        self.lock().full_plans.get(&digest).cloned()
+        self.lock().shapes.get(&digest)
     }
 
-    /// Returns a full plan, from memory or else from the database.
-    pub async fn full(&self, db: &mut SqlTx, key: &DataKey, digest: Digest) -> Result<Arc<Plan>> {
-        if let Some(plan) = self.full_if_cached(digest) {
-            return Ok(plan);
+    /// Returns a shape, from memory or else from the database.
+    pub async fn shape(&self, db: &mut SqlTx, key: &DataKey, digest: Digest) -> Result<Arc<Shape>> {
+        if let Some(shape) = self.cached_shape(digest) {
+            return Ok(shape);
         }
-
         let select = "SELECT sealed FROM shapes WHERE digest = $1";
         let sealed = db
             .fetch_scalar::<Vec<u8>>(select, args![digest])
             .await?
             .ok_or_else(|| SHARED_PLANS.damage("lacks a cluster's plan"))?;
-        let size = sealed.len();
-        let plan = key
-            .unseal(&plan_label(digest), sealed)
-            .map_err(|_| SHARED_PLANS.damage("has a plan that cannot be read"))?;
-        self.insert_full(digest, &plan, size);
-        Ok(plan)
+        self.unseal_shape(key, digest, sealed)
+    }
+
+    /// Decodes a shape as it is stored, and caches it.
+    pub fn unseal_shape(
+        &self,
+        key: &DataKey,
+        digest: Digest,
+        sealed: Vec<u8>,
+    ) -> Result<Arc<Shape>> {
+        let unreadable = || SHARED_PLANS.damage("has a plan that cannot be read");
+        let packed = key
+            .unseal_bytes(&shape_label(digest), sealed)
+            .map_err(|_| unreadable())?;
+        let json = inflate(&packed).map_err(|_| unreadable())?;
+        let shape: Arc<Shape> = serde_json::from_slice(&json).map_err(|_| unreadable())?;
+        self.insert_shape(digest, shape.clone(), json.len());
+        Ok(shape)
     }
 
     /// Returns a shared plan, from memory or else from the database.
@@ -127,7 +125,7 @@ impl PlanCache {
         if let Some(shared_plan) = self.lock().outline(digest) {
             return Ok(shared_plan);
         }
-        let full_plan = self.full(db, key, digest).await?;
-        Ok(self.intern(digest, &full_plan))
+        let shape = self.shape(db, key, digest).await?;
+        Ok(self.intern(digest, &shape))
     }
 }

@@ -26,7 +26,11 @@ impl ClusterCache {
             .await?
             .ok_or_else(|| COMMITS.damage("is empty"))?;
         // Anything may have changed, whatever the last commit did.
-        last_commit.flags = CommitFlags::PLANNING_INPUTS | CommitFlags::REFETCH;
+        last_commit.flags = CommitFlags::PLANNING_INPUTS
+            | CommitFlags::REFETCH
+            | CommitFlags::DOCUMENTS
+            | CommitFlags::PARTS_COLLECTED
+            | CommitFlags::OUTDATED_PLANS;
 
         // Every cached cluster is deleted, unless the database has it too.
         let mut edits: ClusterEdits = read_lock(&self.rows)

@@ -236,6 +236,33 @@ impl Tx {
         self.put_rows(table, vec![row]).await
     }
 
+    /// Inserts those rows whose keys are not taken, into a table that has no row digests and whose
+    /// key is one column of text. No two may have the same key.
+    pub(in crate::store) async fn insert_missing_rows(
+        &mut self,
+        table: &Table,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<()> {
+        let insert = format!(
+            "INSERT INTO {} ({}) VALUES .. ON CONFLICT DO NOTHING RETURNING {}",
+            table.name,
+            table.columns,
+            table.key_columns()
+        );
+        let inserted = self.db.fetch_batched(&insert, rows.clone()).await?;
+        let keys: Result<std::collections::HashSet<&str>> =
+            inserted.iter().map(|row| row.text(0)).collect();
+        let keys = keys?;
+        if let Some(sums) = &mut self.checksums().await?.sums {
+            for row in &rows {
+                if matches!(&row[0], Value::Text(key) if keys.contains(key.as_str())) {
+                    sums.add(table, row);
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn upsert_and_update_sum(&mut self, table: &Table, rows: Vec<Vec<Value>>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());

@@ -53,6 +53,7 @@ impl ClusterRow {
     /// Returns whether this row differs from `before` in a way that the cluster's link must act on.
     pub(super) fn affects_link(&self, before: &Self) -> bool {
         self.plan.stamp != before.plan.stamp
+            || self.plan.is_outdated != before.plan.is_outdated
             || self.cluster.key != before.cluster.key
             || self.cluster.held != before.cluster.held
             || self.cluster.link != before.cluster.link

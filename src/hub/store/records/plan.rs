@@ -1,8 +1,8 @@
 //! How a cluster's plan is stored.
 //!
-//! Clusters that are alike have plans that differ only in their stamps and generations. So a plan
-//! is stored once without those numbers, as a shared plan, and each cluster stores its own numbers
-//! with the digest of the plan that it shares.
+//! Most clusters have plans that differ only in their numbers and their releases' payloads. So a
+//! plan is stored once without those, as a *shape*, and each payload is stored as a *part*. A
+//! cluster's own row has its numbers, the ids of its parts, and the digest of its shape.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,20 +11,21 @@ use towline_model::{
     Assignment, Digest, ObjectsById, Plan, ProfilePlacement, Release, ReleaseContent,
     ReleaseOptions, Removal, Stamp, Values,
 };
+use towline_plan::incremental::Particulars;
 
-/// The part of a shared plan that always stays in memory. The store loads the full plan on demand.
+/// What always stays in memory of a shape. The store loads the rest on demand.
 pub struct SharedPlan {
-    /// The keyed digest of the full plan's JSON, under which that is stored.
+    /// The keyed digest of the shape's JSON, under which that is stored.
     pub digest: Digest,
     /// The plan without its values, options, scripts and everything else that no view needs.
     pub outline: Plan,
 }
 
 impl SharedPlan {
-    pub(in crate::store) fn new(digest: Digest, full_plan: &Plan) -> Self {
+    pub(in crate::store) fn new(digest: Digest, plan: &Plan) -> Self {
         Self {
             digest,
-            outline: outline_of_plan(full_plan),
+            outline: outline_of_plan(plan),
         }
     }
 
@@ -50,12 +51,22 @@ pub struct ClusterPlan {
     /// The shared plan. It is not in the JSON, because its digest has a column of its own.
     #[serde(skip, default = "empty_shared_plan")]
     pub shared: Arc<SharedPlan>,
+    /// The cluster's parts, and what its templates have read.
+    #[serde(rename = "own")]
+    pub particulars: Particulars,
     /// The stamp of the cluster's assignment. Its counter is 0 until the cluster is first planned.
     pub stamp: Stamp,
     /// The generation of each release in the plan, followed by that of each removal.
     pub generations: Vec<u64>,
     /// The counter at which the assignment's rules last changed.
     pub rules_generation: u64,
+    /// Whether the cluster has been left to be planned in the background.
+    #[serde(
+        default,
+        rename = "outdated",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub is_outdated: bool,
 }
 
 impl Default for ClusterPlan {
@@ -65,17 +76,19 @@ impl Default for ClusterPlan {
             stamp: Stamp::default(),
             generations: Vec::new(),
             rules_generation: 0,
+            particulars: Particulars::default(),
+            is_outdated: false,
         }
     }
 }
 
 impl ClusterPlan {
-    /// Returns the cluster's assignment. `full_plan` must be the full form of its shared plan.
-    pub fn assignment(&self, full_plan: &Plan) -> Assignment {
+    /// Returns the cluster's assignment. `whole_plan` is its shape with its payloads.
+    pub fn assignment(&self, whole_plan: Plan) -> Assignment {
         let mut assignment = Assignment {
             stamp: self.stamp.clone(),
             rules_generation: self.rules_generation,
-            ..full_plan.assignment.clone()
+            ..whole_plan.assignment
         };
         for (slot, generation) in assignment.generations_mut().zip(&self.generations) {
             *slot = *generation;

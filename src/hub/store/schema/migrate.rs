@@ -1,5 +1,5 @@
-//! Brings a database to this version's format. Migrations only add, so a hub of an earlier release
-//! keeps working beside a later one.
+//! Brings a database to this version's format. Each migration says which earlier hubs can go on
+//! using the database.
 
 use std::path::Path;
 
@@ -15,8 +15,7 @@ use crate::store::{Damage, Error, Result};
 pub struct Migration {
     /// A script for both databases. See [`translate`] for the differences that it can express.
     pub sql: &'static str,
-    /// The oldest format whose hubs can still use the database afterwards. It is never above the
-    /// previous release's format.
+    /// The oldest format whose hubs can still use the database afterwards.
     pub usable_from: i64,
 }
 
@@ -29,6 +28,10 @@ pub const MIGRATIONS: &[Migration] = &[
     Migration {
         sql: include_str!("migrations/0002.sql"),
         usable_from: 1,
+    },
+    Migration {
+        sql: include_str!("migrations/0003.sql"),
+        usable_from: 3,
     },
 ];
 

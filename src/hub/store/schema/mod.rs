@@ -6,6 +6,7 @@
 //! requests between replicas.
 
 pub mod migrate;
+mod split_plans;
 
 use super::Damage;
 
@@ -148,7 +149,7 @@ pub const CLUSTERS: Table = Table {
     protection: Protection::Vital,
 };
 
-/// Each cluster's stamp and generations, with the digest of its shared plan.
+/// Each cluster's stamp, generations and parts, with the digest of its shared plan.
 pub const CLUSTER_PLANS: Table = Table {
     name: "placements",
     columns: "cluster, version, shape, body",
@@ -160,6 +161,14 @@ pub const CLUSTER_PLANS: Table = Table {
 pub const SHARED_PLANS: Table = Table {
     name: "shapes",
     columns: "digest, sealed",
+    key_width: 1,
+    protection: Protection::Vital,
+};
+
+/// The payloads of releases, by their content. `written` is a time.
+pub const PARTS: Table = Table {
+    name: "parts",
+    columns: "id, written, sealed",
     key_width: 1,
     protection: Protection::Vital,
 };
@@ -307,7 +316,7 @@ pub const FORMATS: Table = Table {
 };
 
 /// The tables that a backup holds, in its order.
-pub const BACKED_UP: [&Table; 21] = [
+pub const BACKED_UP: [&Table; 22] = [
     &SETTINGS,
     &OPERATORS,
     &AUDIT,
@@ -316,6 +325,7 @@ pub const BACKED_UP: [&Table; 21] = [
     &REVOKED_KEYS,
     &KEYS,
     &CLUSTERS,
+    &PARTS,
     &SHARED_PLANS,
     &CLUSTER_PLANS,
     &ISSUED_ASSIGNMENTS,

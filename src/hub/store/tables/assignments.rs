@@ -2,6 +2,8 @@
 //! assignment it does not know. They outlast their cluster, so that counters keep rising when a
 //! deleted site enrols again.
 
+use std::collections::HashMap;
+
 use towline_model::{ClusterName, Stamp};
 
 use crate::store::connection::{Value, args};
@@ -24,10 +26,19 @@ impl Tx {
         self.db.exists(select, issued_row(cluster, stamp)).await
     }
 
-    /// Returns the highest counter that was ever issued under this name, or 0 if there was none.
-    pub async fn highest_counter(&mut self, cluster: &ClusterName) -> Result<u64> {
-        let select = "SELECT COALESCE(MAX(counter), 0) FROM issued_assignments WHERE cluster = $1";
-        Ok(self.db.fetch_int(select, args![cluster.as_str()]).await? as u64)
+    /// Returns the highest counter that was ever issued under each of these names that had any.
+    pub async fn highest_counters(
+        &mut self,
+        clusters: &[&ClusterName],
+    ) -> Result<HashMap<String, u64>> {
+        let select = "SELECT cluster, MAX(counter) FROM issued_assignments \
+            WHERE cluster IN (VALUES ..) GROUP BY cluster";
+        let names = clusters.iter().map(|name| args![name.as_str()]).collect();
+        let mut counters = HashMap::new();
+        for row in self.db.fetch_batched(select, names).await? {
+            counters.insert(row.text(0)?.to_owned(), row.int(1)? as u64);
+        }
+        Ok(counters)
     }
 
     /// Returns up to `limit` ids of a cluster's latest assignments. They include the one that the

@@ -44,6 +44,11 @@ impl Tx {
         rows
     }
 
+    /// Returns the rows that this transaction has created or edited.
+    pub fn edited_rows(&self) -> Vec<Arc<ClusterRow>> {
+        self.cluster_edits.values().flatten().cloned().collect()
+    }
+
     /// Returns a cluster's row by a name that has not been validated. An invalid name finds none.
     pub fn find_row(&self, name: &str) -> Option<Arc<ClusterRow>> {
         self.row(&name.parse().ok()?)
@@ -79,6 +84,9 @@ impl Tx {
     pub fn save_cluster_plan(&mut self, row: &ClusterRow, plan: ClusterPlan) {
         if plan.stamp != row.plan.stamp {
             self.mark_issued(&row.cluster.name, &plan.stamp);
+        }
+        if plan.is_outdated {
+            self.flags |= CommitFlags::OUTDATED_PLANS;
         }
         self.edit_row(&row.cluster.name, |row| row.plan = Arc::new(plan));
     }

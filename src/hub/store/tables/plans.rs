@@ -1,93 +1,75 @@
-//! Reads and writes the plans that clusters share. `records::plan` explains how they are shared.
+//! Reads and writes the shapes that clusters share, and puts whole plans together from shapes and
+//! parts. `records::plan` explains the split.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use towline_model::{Assignment, Digest, Plan};
+use towline_model::{Assignment, Plan, ReleasePayload, deflate};
+use towline_plan::incremental::Shape;
 
-use crate::store::cache::plan_label;
-use crate::store::connection::{Value, args};
+use crate::store::cache::shape_label;
+use crate::store::connection::args;
 use crate::store::schema::SHARED_PLANS;
 use crate::store::{ClusterPlan, ClusterRow, Result, SharedPlan, Store, Tx};
 
+/// A shape that is ready to be stored.
+pub struct NewShape {
+    pub shared: Arc<SharedPlan>,
+    sealed: Vec<u8>,
+}
+
+fn unpack_all(packed: &[Bytes]) -> Result<Vec<ReleasePayload>> {
+    let payloads = packed
+        .iter()
+        .map(|bytes| Ok(ReleasePayload::unpack(bytes)?));
+    payloads.collect()
+}
+
 impl Store {
-    /// Returns a shared plan in full. It takes a connection only if the plan is not in memory.
-    pub async fn full_plan(&self, shared_plan: &SharedPlan) -> Result<Arc<Plan>> {
+    /// Makes a shape ready to be stored. That needs no transaction.
+    pub fn new_shape(&self, shape: Shape) -> Result<NewShape> {
+        let json = serde_json::to_vec(&shape)?;
+        let digest = self.key.keyed_digest(&json);
+        let shared = self.cache.plans.intern(digest, &shape);
+        self.cache
+            .plans
+            .insert_shape(digest, Arc::new(shape), json.len());
+        let sealed = self.key.seal_bytes(&shape_label(digest), deflate(&json))?;
+        Ok(NewShape { shared, sealed })
+    }
+
+    /// Returns what [`Self::new_shape`] was given.
+    pub fn reopen_shape(&self, new: &NewShape) -> Result<Arc<Shape>> {
         let plans = &self.cache.plans;
-        if let Some(plan) = plans.full_if_cached(shared_plan.digest) {
-            return Ok(plan);
+        match plans.cached_shape(new.shared.digest) {
+            Some(shape) => Ok(shape),
+            None => plans.unseal_shape(&self.key, new.shared.digest, new.sealed.clone()),
+        }
+    }
+
+    /// Returns a committed shape. It takes a connection only if the shape is not in memory.
+    pub async fn shape(&self, shared_plan: &SharedPlan) -> Result<Arc<Shape>> {
+        let plans = &self.cache.plans;
+        if let Some(shape) = plans.cached_shape(shared_plan.digest) {
+            return Ok(shape);
         }
         let mut db = self.pools.begin_read().await?;
-        plans.full(&mut db, &self.key, shared_plan.digest).await
-    }
-}
-
-impl Tx {
-    /// Returns a shared plan in full.
-    pub async fn full_plan(&mut self, shared_plan: &SharedPlan) -> Result<Arc<Plan>> {
-        let plans = &self.cache.plans;
-        plans
-            .full(&mut self.db, &self.key, shared_plan.digest)
-            .await
+        plans.shape(&mut db, &self.key, shared_plan.digest).await
     }
 
-    /// Returns a cluster's complete assignment.
-    pub async fn assignment(&mut self, row: &ClusterRow) -> Result<Assignment> {
-        let full_plan = self.full_plan(&row.plan.shared).await?;
-        Ok(row.plan.assignment(&full_plan))
-    }
-
-    /// Stores plans, and returns their shared forms in the same order.
-    ///
-    /// Each plan comes with the digest of the plan that it replaces. That one is known to be
-    /// stored, so a plan that has not changed costs no query.
-    pub async fn save_shared_plans(
-        &mut self,
-        plans: &[(&Arc<Plan>, Digest)],
-    ) -> Result<Vec<Arc<SharedPlan>>> {
-        let mut shared_plans = Vec::new();
-        let mut rows = Vec::new();
-        for (plan, previous_digest) in plans {
-            let json = serde_json::to_vec(plan)?;
-            let digest = self.key.keyed_digest(&json);
-            self.cache.plans.insert_full(digest, plan, json.len());
-            shared_plans.push(self.cache.plans.intern(digest, plan));
-
-            if digest != *previous_digest && self.written_plans.insert(digest) {
-                let sealed = self.key.seal_json(&plan_label(digest), json)?;
-                rows.push(args![digest, sealed]);
-            }
-        }
-        self.insert_missing_plans(rows).await?;
-        Ok(shared_plans)
-    }
-
-    /// Inserts those rows whose digests, in their first column, are not stored yet.
-    async fn insert_missing_plans(&mut self, mut rows: Vec<Vec<Value>>) -> Result<()> {
-        let select = "SELECT digest FROM shapes WHERE digest IN (VALUES ..)";
-        let digests = rows.iter().map(|row| vec![row[0].clone()]).collect();
-        let stored = self.db.fetch_batched(select, digests).await?;
-
-        rows.retain(|row| !stored.iter().any(|stored| stored.0[0] == row[0]));
-        self.put_rows(&SHARED_PLANS, rows).await
-    }
-}
-
-/// What a link needs in order to send only some of an assignment's releases.
-impl Store {
     /// Returns the cluster's whole assignment.
     pub async fn assignment(&self, plan: &ClusterPlan) -> Result<Assignment> {
-        Ok(plan.assignment(&*self.full_plan(&plan.shared).await?))
+        let shape = self.shape(&plan.shared).await?;
+        let packed = self
+            .packed_parts(&shape.release_parts(&plan.particulars))
+            .await?;
+        Ok(plan.assignment(shape.plan_with(unpack_all(&packed)?)))
     }
 
     /// Returns the cluster's plan with no payload in any release. Its stamp and generations are
     /// not the cluster's own, which are in `plan`.
     pub async fn plan_without_payloads(&self, plan: &ClusterPlan) -> Result<Arc<Plan>> {
-        let mut whole = Plan::clone(&*self.full_plan(&plan.shared).await?);
-        for release in &mut whole.assignment.releases {
-            release.take_payload();
-        }
-        Ok(Arc::new(whole))
+        Ok(self.shape(&plan.shared).await?.plan.clone())
     }
 
     /// Returns the packed payloads of the releases at these indexes in the cluster's assignment.
@@ -96,9 +78,41 @@ impl Store {
         plan: &ClusterPlan,
         indexes: &[usize],
     ) -> Result<Vec<Bytes>> {
-        let whole = self.full_plan(&plan.shared).await?;
-        let releases = &whole.assignment.releases;
-        let pack = |index: &usize| releases[*index].clone().take_payload().pack().into();
-        Ok(indexes.iter().map(pack).collect())
+        let parts = self
+            .shape(&plan.shared)
+            .await?
+            .release_parts(&plan.particulars);
+        let wanted: Vec<_> = indexes.iter().map(|index| parts[*index]).collect();
+        self.packed_parts(&wanted).await
+    }
+}
+
+impl Tx {
+    /// Returns a shape, which this transaction may have stored.
+    pub async fn shape(&mut self, shared_plan: &SharedPlan) -> Result<Arc<Shape>> {
+        let plans = &self.cache.plans;
+        plans
+            .shape(&mut self.db, &self.key, shared_plan.digest)
+            .await
+    }
+
+    /// Returns a cluster's whole assignment, which this transaction may have stored.
+    pub async fn assignment(&mut self, row: &ClusterRow) -> Result<Assignment> {
+        let shape = self.shape(&row.plan.shared).await?;
+        let packed = self
+            .packed_parts(&shape.release_parts(&row.plan.particulars))
+            .await?;
+        Ok(row.plan.assignment(shape.plan_with(unpack_all(&packed)?)))
+    }
+
+    /// Stores those of the shapes that are not stored yet.
+    pub async fn save_shapes(&mut self, shapes: &[&NewShape]) -> Result<()> {
+        let mut rows = Vec::new();
+        for shape in shapes {
+            if self.written_plans.insert(shape.shared.digest) {
+                rows.push(args![shape.shared.digest, shape.sealed.clone()]);
+            }
+        }
+        self.insert_missing_rows(&SHARED_PLANS, rows).await
     }
 }

@@ -7,8 +7,7 @@
 mod reads;
 mod resources;
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use resources::SharedResources;
 use serde_json::Value as Json;
 
@@ -68,7 +67,7 @@ impl Default for ProfileTemplates {
         }
         Self {
             templates,
-            definitions_by_text: HashMap::new(),
+            definitions_by_text: HashMap::default(),
             resources,
         }
     }

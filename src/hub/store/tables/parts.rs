@@ -1,0 +1,211 @@
+//! Parts, which are the packed payloads of releases. They are named by their content, and never
+//! change.
+//!
+//! A long plan stores its parts in transactions of their own, before any cluster refers to them.
+//! A part that nothing refers to is therefore deleted only once it is old, and a plan that has
+//! overlapped such a deletion checks that its parts are still there.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+use towline_model::{Digest, ReleaseKey, ReleasePayload, deflate};
+use towline_plan::incremental::{Fingerprint, PartId, payload_digest};
+
+use crate::store::commit_log::CommitFlags;
+use crate::store::connection::{SqlTx, Value, args};
+use crate::store::schema::PARTS;
+use crate::store::{DataKey, Result, Store, Tx};
+
+/// How much one query reads for other readers, by the parts' unpacked size.
+const MAX_BYTES_READ_AHEAD: usize = 8 << 20;
+/// How many parts one transaction deletes, so that other writers never wait long.
+const MAX_DELETIONS_AT_ONCE: usize = 5_000;
+
+/// A part that may not be stored yet.
+#[derive(Clone)]
+pub struct NewPart {
+    pub id: PartId,
+    pub packed: Bytes,
+}
+
+fn seal_label(id: PartId) -> String {
+    format!("part/{id}")
+}
+
+fn key_rows(ids: &[PartId]) -> Vec<Vec<Value>> {
+    ids.iter().map(|id| args![String::from(*id)]).collect()
+}
+
+/// Reads those of the parts that exist.
+async fn read_parts(
+    db: &mut SqlTx,
+    key: &DataKey,
+    ids: &[PartId],
+) -> Result<HashMap<PartId, Bytes>> {
+    let select = "SELECT id, sealed FROM parts WHERE id IN (VALUES ..)";
+    let mut parts = HashMap::new();
+    for row in db.fetch_batched(select, key_rows(ids)).await? {
+        let id = PartId::try_from(row.text(0)?.to_owned())?;
+        let packed = key
+            .unseal_bytes(&seal_label(id), row.into_sealed()?)
+            .map_err(|_| PARTS.damage("has a row that cannot be read"))?;
+        parts.insert(id, packed.into());
+    }
+    Ok(parts)
+}
+
+/// Some parts that a caller wants, as far as they have been found.
+struct Lookup<'a> {
+    ids: &'a [PartId],
+    found: Vec<Option<Bytes>>,
+}
+
+impl<'a> Lookup<'a> {
+    fn new(ids: &'a [PartId]) -> Self {
+        let found = vec![None; ids.len()];
+        Self { ids, found }
+    }
+
+    /// Looks for each part that has not been found yet, and returns those that are still lacking.
+    fn search(&mut self, find: impl Fn(PartId) -> Option<Bytes>) -> Vec<PartId> {
+        let mut lacking = Vec::new();
+        for (id, found) in self.ids.iter().zip(&mut self.found) {
+            *found = found.take().or_else(|| find(*id));
+            if found.is_none() {
+                lacking.push(*id);
+            }
+        }
+        lacking
+    }
+
+    fn finish(self) -> Result<Vec<Bytes>> {
+        let all: Option<Vec<_>> = self.found.into_iter().collect();
+        Ok(all.ok_or_else(|| PARTS.damage("lacks the values of a release"))?)
+    }
+}
+
+impl Store {
+    /// Names a packed payload by its [`payload_digest`] and the size of its JSON. The name is
+    /// keyed, so the database alone cannot confirm a guess at a password in the payload.
+    pub fn new_part(&self, digest: Digest, size: usize, packed: Bytes) -> NewPart {
+        let id = PartId::new(self.key.keyed_digest(digest.as_bytes()), size);
+        self.cache.parts.insert(id, packed.clone());
+        NewPart { id, packed }
+    }
+
+    /// Packs and names the payload of a release.
+    pub fn pack_part(&self, key: &ReleaseKey, payload: &ReleasePayload) -> NewPart {
+        let json = payload.to_json();
+        self.new_part(
+            payload_digest(key, &json),
+            json.len(),
+            deflate(&json).into(),
+        )
+    }
+
+    /// Returns what a plan records of a document that it has read, by its `document_label`. It is
+    /// keyed, because a template can make a document's name from a Secret.
+    pub fn document_fingerprint(&self, label: &str) -> Fingerprint {
+        self.key.keyed_digest(label.as_bytes()).into()
+    }
+
+    /// Returns committed parts, in the order of `ids`.
+    pub async fn packed_parts(&self, ids: &[PartId]) -> Result<Vec<Bytes>> {
+        let cache = &self.cache.parts;
+        let mut lookup = Lookup::new(ids);
+        let lacking = lookup.search(|id| cache.get(id));
+        if lacking.is_empty() {
+            return lookup.finish();
+        }
+
+        cache.want(lacking.into_iter());
+        let _turn = cache.turn_to_read.lock().await;
+        let mut to_read = lookup.search(|id| cache.get(id));
+        if !to_read.is_empty() {
+            to_read.extend(cache.take_wanted(MAX_BYTES_READ_AHEAD));
+            to_read.sort();
+            to_read.dedup();
+            let mut db = self.pools.begin_read().await?;
+            let read = read_parts(&mut db, &self.key, &to_read).await?;
+            lookup.search(|id| read.get(&id).cloned());
+            for (id, packed) in read {
+                cache.insert(id, packed);
+            }
+        }
+        lookup.finish()
+    }
+
+    /// Frees the memory of the parts that were kept for sites to fetch.
+    pub fn forget_cached_parts(&self) {
+        self.cache.parts.clear();
+    }
+
+    /// Deletes the parts that no cluster has, and that were written before `cutoff`.
+    pub async fn delete_unused_parts(&self, cutoff: i64) -> Result<()> {
+        let candidates = self.read().await?.unused_parts(cutoff).await?;
+        for batch in candidates.chunks(MAX_DELETIONS_AT_ONCE) {
+            // A change may have taken up one of them again meanwhile.
+            let mut tx = self.write().await?;
+            let unused = tx.without_used_parts(batch.iter().copied().collect());
+            let keys = unused.into_iter().map(|id| String::from(id).into());
+            tx.delete_keys(&PARTS, keys.collect()).await?;
+            tx.flags |= CommitFlags::PARTS_COLLECTED;
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Tx {
+    /// Returns parts that this transaction may have stored, in the order of `ids`.
+    pub(super) async fn packed_parts(&mut self, ids: &[PartId]) -> Result<Vec<Bytes>> {
+        let mut lookup = Lookup::new(ids);
+        let lacking = lookup.search(|id| self.cache.parts.get(id));
+        let read = read_parts(&mut self.db, &self.key, &lacking).await?;
+        lookup.search(|id| read.get(&id).cloned());
+        lookup.finish()
+    }
+
+    /// Stores those of the parts that are not stored yet. No two may have the same id.
+    pub async fn save_parts(&mut self, parts: &[NewPart], now: i64) -> Result<()> {
+        let mut rows = Vec::with_capacity(parts.len());
+        for part in parts {
+            let sealed = self
+                .key
+                .seal_bytes(&seal_label(part.id), part.packed.to_vec())?;
+            rows.push(args![String::from(part.id), now, sealed]);
+        }
+        self.insert_missing_rows(&PARTS, rows).await
+    }
+
+    /// Returns whether all of the parts are stored. No two may have the same id.
+    pub async fn has_parts(&mut self, ids: &[PartId]) -> Result<bool> {
+        let select = "SELECT id FROM parts WHERE id IN (VALUES ..)";
+        Ok(self.db.fetch_batched(select, key_rows(ids)).await?.len() == ids.len())
+    }
+
+    async fn unused_parts(&mut self, cutoff: i64) -> Result<Vec<PartId>> {
+        // This reads only the index. The times are in the rows, which are far larger.
+        let all: Vec<(String,)> = self.db.fetch_all("SELECT id FROM parts", args![]).await?;
+        let all: Result<_, _> = all.into_iter().map(|(id,)| PartId::try_from(id)).collect();
+        let unused: Vec<_> = self.without_used_parts(all?).into_iter().collect();
+
+        let select = "SELECT id, written FROM parts WHERE id IN (VALUES ..)";
+        let mut old = Vec::new();
+        for row in self.db.fetch_batched(select, key_rows(&unused)).await? {
+            if row.int(1)? < cutoff {
+                old.push(PartId::try_from(row.text(0)?.to_owned())?);
+            }
+        }
+        Ok(old)
+    }
+
+    fn without_used_parts(&self, mut ids: HashSet<PartId>) -> HashSet<PartId> {
+        for row in self.rows() {
+            for id in &row.plan.particulars.parts {
+                ids.remove(id);
+            }
+        }
+        ids
+    }
+}
