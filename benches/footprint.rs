@@ -24,8 +24,8 @@ const SMALL_RELEASES: usize = 20;
 const UNRELATED_OBJECTS: usize = 10_000;
 /// This is long enough for the agent to return its free memory to the system.
 const SETTLING_TIME: Duration = Duration::from_secs(15);
-/// This spans a whole number of heartbeats, and one of the hub's transport pings.
-const IDLE_TIME: Duration = Duration::from_secs(300);
+/// This spans a whole number of heartbeats.
+const IDLE_TIME: Duration = Duration::from_secs(304);
 /// The size of an IPv4 header and a TCP header with timestamps.
 const PACKET_HEADER_BYTES: u64 = 52;
 const SECONDS_PER_DAY: f64 = 86_400.0;

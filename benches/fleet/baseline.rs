@@ -30,7 +30,7 @@ use crate::timing::{ROUNDS, connect_fleet, seconds_for};
 
 /// This variable gives the server its CA, in PEM.
 const CA_VARIABLE: &str = "BARE_CA";
-const HEARTBEAT_MILLIS: u32 = 20_000;
+const HEARTBEAT_MILLIS: u32 = 16_000;
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(86_400);
 
 /// The assignment that is being sent, and the count of the agents that have yet to report on it.

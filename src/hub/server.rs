@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::LocalBoxFuture;
-use futures::{StreamExt, stream};
 use tokio::net::{TcpListener, UdpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -151,17 +150,17 @@ async fn incoming_sockets(
     listener: TcpListener,
     settings: &HubSettings,
 ) -> anyhow::Result<net::IncomingTransports> {
-    let tcp_sockets = net::tcp_transports(listener);
+    let mut sockets = net::tcp_transports(listener);
     let Some(web_address) = &settings.web_listen else {
-        return Ok(tcp_sockets);
+        return Ok(sockets);
     };
 
     let web_listener = listen(web_address).await?;
     tracing::info!("taking WebSockets on {}", web_listener.local_addr()?);
     // This is longer than the heartbeat interval, so a working link never needs a ping.
     let ping_interval = settings.heartbeat * 5 / 4;
-    let web_sockets = net::web_socket_transports(web_listener, ping_interval);
-    Ok(stream::select(tcp_sockets, web_sockets).boxed())
+    sockets.add_web_sockets(web_listener, ping_interval);
+    Ok(sockets)
 }
 
 /// Returns `--peer-address`. Without it, a hub that listens on every address gives the one from

@@ -31,6 +31,8 @@ pub struct HubSettings {
     pub chart_refresh: Duration,
     /// How often agents are told to send a heartbeat.
     pub heartbeat: Duration,
+    /// How long an agent may send nothing before its link is ended.
+    pub silence_limit: Duration,
     /// How long an agent's certificate is valid.
     pub certificate_lifetime: Duration,
     /// How long data that nothing uses any more is kept.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
+use tokio::time::{MissedTickBehavior, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Channel;
-use towline_link::net::{self, HubUrl, ProxyPolicy};
+use towline_link::net::{self, Activity, HubUrl, ProxyPolicy};
 use towline_link::wire;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::sync_request::Message as Outbound;
@@ -24,7 +24,7 @@ use towline_model::{AGENT_CAPABILITIES, Report};
 use super::assignments::{AssignmentReceiver, Replies, answer_sums_request};
 use super::error::{ConnectionEnd, Disconnect, LinkError};
 use super::host::{LinkHost, OpenConnection, Outbox};
-use super::liveness::{self, JournalDelivery, SilenceTimer};
+use super::liveness::{self, JournalDelivery};
 use super::reconnect::ReconnectSpread;
 use crate::retry::retry_forever;
 use crate::state::SiteIdentity;
@@ -55,8 +55,10 @@ pub async fn run(
     let hello = host.hello().await;
     let hello_sequence = hello.sequence;
     let credentials = identity.credentials().map_err(LinkError::Credentials)?;
-    let mut client =
-        AgentServiceClient::new(net::dial(url, &credentials, ProxyPolicy::Always).await?);
+    let activity = Activity::default();
+    let channel =
+        net::dial_watched(url, &credentials, ProxyPolicy::Always, activity.clone()).await?;
+    let mut client = AgentServiceClient::new(channel);
     drop(credentials);
 
     let (outbox, outbound) = mpsc::channel(MAX_QUEUED_MESSAGES);
@@ -88,6 +90,7 @@ pub async fn run(
 
     let heartbeat_interval = liveness::heartbeat_interval(welcome.heartbeat_millis);
     let omits_same_facts = welcome.takes_short_messages;
+    let silence_limit = wire::silence_limit(heartbeat_interval);
     let link = OpenConnection {
         url,
         client,
@@ -105,7 +108,8 @@ pub async fn run(
         ended = connection.send_reports(report_changes, first_report, omits_same_facts) => ended,
         ended = connection.replies.send_to(&connection.outbox) => ended,
         ended = connection.store_new_certificates(identity) => ended,
-        ended = connection.receive_messages(inbound, heartbeat_interval, assignment) => ended,
+        ended = connection.receive_messages(inbound, assignment) => ended,
+        () = activity.silence(silence_limit) => Err(Disconnect::Silent(silence_limit).into()),
     }
 }
 
@@ -185,24 +189,13 @@ impl<H: LinkHost> Connection<'_, H> {
     async fn receive_messages(
         &self,
         mut inbound: Streaming<SyncResponse>,
-        heartbeat_interval: Duration,
         assignment: &mut AssignmentReceiver,
     ) -> ConnectionEnd {
-        let mut silence = SilenceTimer::new(heartbeat_interval, Instant::now());
         let mut journal = JournalDelivery::default();
         loop {
-            let received = timeout_at(silence.deadline(), next_message(&mut inbound)).await;
-            // This is taken after a message too, so that only data during a silence counts.
-            let has_chart_data = self.host.take_received_chart_data();
-            let Ok(message) = received else {
-                silence.check(Instant::now(), has_chart_data)?;
-                continue;
-            };
-
-            if let Some(message) = message? {
+            if let Some(message) = next_message(&mut inbound).await? {
                 self.handle_message(message, assignment, &mut journal)?;
             }
-            silence.note_message(Instant::now());
         }
     }
 

@@ -93,11 +93,6 @@ pub trait LinkHost: Sync {
         stream::pending()
     }
 
-    /// Returns whether a part of a chart has arrived since the last call.
-    fn take_received_chart_data(&self) -> bool {
-        false
-    }
-
     /// Forgets the journal's entries up to `sequence`, and returns the journal's newest sequence
     /// number.
     fn trim_journal(&self, _sequence: u64) -> u64 {

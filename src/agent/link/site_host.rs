@@ -182,10 +182,6 @@ impl LinkHost for SiteHost<'_> {
         changes.map(|()| self.conditions.outage())
     }
 
-    fn take_received_chart_data(&self) -> bool {
-        self.charts.take_received_data()
-    }
-
     fn trim_journal(&self, sequence: u64) -> u64 {
         self.site.journal.send_if_modified(|journal| {
             let count_before = journal.entries.len();

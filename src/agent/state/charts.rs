@@ -2,8 +2,6 @@
 //! where it broke, also after a restart.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
@@ -42,8 +40,6 @@ pub struct ChartStore {
     /// The charts that are being read, so that all who want one at the same time share one read.
     reads: Mutex<HashMap<Digest, Weak<SharedArchive>>>,
     transfer_slots: Semaphore,
-    /// Is set whenever a part of a chart arrives.
-    has_received_data: AtomicBool,
 }
 
 /// How much of a chart has come so far.
@@ -88,18 +84,12 @@ impl ChartStore {
             source: watch::Sender::default(),
             reads: Mutex::default(),
             transfer_slots: Semaphore::new(PARALLEL_TRANSFERS),
-            has_received_data: AtomicBool::new(false),
         }
     }
 
     /// Sets where missing charts come from. Transfers over the last connection are cancelled.
     pub fn set_source(&self, source: Option<ChartSource>) {
         self.source.send_replace(source);
-    }
-
-    /// Returns whether a part of a chart has arrived since the last call.
-    pub fn take_received_data(&self) -> bool {
-        self.has_received_data.swap(false, Relaxed)
     }
 
     /// Returns a chart's archive. If it is not stored, this waits for the hub, however long it
@@ -221,7 +211,6 @@ impl ChartStore {
             while download.unstored.len() < chunk_size {
                 let part = parts.message().await?.ok_or(TransferError::Truncated)?;
                 download.unstored.extend_from_slice(&part.data);
-                self.has_received_data.store(true, Relaxed);
             }
 
             let index = download.stored.len() / CHUNK_BYTES;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use towline_artifacts::source::ChartMirror;
 use towline_link::net::HubUrl;
+use towline_link::wire;
 
 use super::logs::LogArgs;
 use super::recovery::{self, ConfirmArgs};
@@ -14,6 +15,11 @@ use crate::cli::input::DatabaseArgs;
 use crate::cli::input::duration::{a_second_to_an_hour, at_least_a_second};
 use crate::cli::output::print;
 use crate::cli::runtime::{block_on, block_on_all_cores};
+
+/// This keeps an idle link under 2 MB a day, also in a WebSocket with TLS to an ingress.
+const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(16);
+/// With this a silent site shows within 30 s, and a heartbeat may still be 12 s late.
+const DEFAULT_SILENCE_LIMIT: Duration = Duration::from_secs(28);
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -95,14 +101,14 @@ pub struct HubArgs {
     )]
     chart_refresh: Duration,
     /// How often agents send a heartbeat; a link is dropped after 2.5 intervals of silence
+    /// [default: 16s, and dropped after 28s]
     #[arg(
         long,
         env = "TOWLINE_HEARTBEAT",
         value_name = "DURATION",
-        default_value = "20s",
         value_parser = a_second_to_an_hour
     )]
-    heartbeat: Duration,
+    heartbeat: Option<Duration>,
     /// How long an agent's certificate lasts; it is renewed halfway through
     #[arg(
         long,
@@ -184,7 +190,10 @@ async fn serve(args: HubArgs) -> anyhow::Result<()> {
         max_applicants: args.max_waiting,
         mirrors: args.chart_mirror,
         chart_refresh: args.chart_refresh,
-        heartbeat: args.heartbeat,
+        heartbeat: args.heartbeat.unwrap_or(DEFAULT_HEARTBEAT),
+        silence_limit: args
+            .heartbeat
+            .map_or(DEFAULT_SILENCE_LIMIT, wire::silence_limit),
         certificate_lifetime: args.certificate_lifetime,
     };
     run_daemon(args.logs, async |shutdown| {

@@ -11,9 +11,10 @@ pub enum LinkError {
     Closed,
     #[error("no heartbeat for {0:?}")]
     Silent(Duration),
-    /// This holds the transport's own message, which names the limit.
-    #[error("{0}")]
-    MessageTooLarge(String),
+    #[error("a message of {bytes} bytes is too large; the limit is {limit} bytes")]
+    MessageTooLarge { bytes: usize, limit: usize },
+    #[error("the hub has no room for more sites; raise its limit on open files, or add a replica")]
+    HubFull,
     #[error("the first message must be Hello")]
     NoHello,
     #[error("a newer connection has replaced this one")]

@@ -1,9 +1,10 @@
 //! `AgentService`, which enrolled agents call. Its callers have been authenticated already.
+//! `Sync` never arrives here, since `link` serves it.
 
 use std::sync::Arc;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 use towline_link::trust::PeerRole;
 use towline_link::wire::PART_BYTES;
 use towline_link::wire::v1::agent_service_server::AgentService;
@@ -19,7 +20,6 @@ use super::status::{Reply, ReplyStream, reply_stream};
 use super::tunnels::{Tunnels, first_message};
 use crate::error::{LinkError, Result};
 use crate::hub::Hub;
-use crate::session;
 
 /// The hub's implementation of `AgentService`.
 pub struct AgentApi {
@@ -56,14 +56,6 @@ fn calling_cluster<T>(request: &Request<T>) -> Result<ClusterName> {
     Ok(peer.name.parse()?)
 }
 
-/// Says why an agent's stream broke. Only a message that was too large is the agent's to hear of.
-fn link_error(status: Status) -> LinkError {
-    match status.code() {
-        Code::OutOfRange => LinkError::MessageTooLarge(status.message().to_owned()),
-        _ => LinkError::Closed,
-    }
-}
-
 #[tonic::async_trait]
 impl AgentService for AgentApi {
     type SyncStream = ReplyStream<SyncResponse>;
@@ -71,10 +63,8 @@ impl AgentService for AgentApi {
     type FetchPreviewStream = ReplyStream<FetchPreviewResponse>;
     type CarryTunnelStream = ReplyStream<CarryTunnelResponse>;
 
-    async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
-        let peer = client_certificate(request.extensions(), PeerRole::Agent)?;
-        let requests = request.into_inner().map_err(link_error).boxed();
-        reply_stream(session::start(self.hub.clone(), peer, requests))
+    async fn sync(&self, _: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
+        Err(Status::internal("this call belongs to `link::WithLinks`"))
     }
 
     async fn fetch_chart(

@@ -15,8 +15,9 @@ use tower::{Service, ServiceExt};
 use towline_link::trust::{Peer, PeerRole};
 use towline_model::Operator;
 
+use super::connections::Connection;
 use crate::access::{self, Authenticator, Caller};
-use crate::error::{AccessError, Result};
+use crate::error::{AccessError, LinkError, Result};
 
 /// Wraps a service so that only the callers with one role reach it.
 #[derive(Clone)]
@@ -78,12 +79,25 @@ async fn check_caller(
     request: &mut http::Request<Body>,
 ) -> Result<()> {
     let peer = client_certificate(request.extensions(), role)?;
-    if let Caller::Operator(operator) = authenticator.authenticate(&peer).await? {
-        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
-        access::require_role(&operator, access::role_needed_for(method))?;
-        request.extensions_mut().insert(operator);
+    let caller = authenticator.authenticate(&peer).await?;
+    let slot = &connection_of(request.extensions())?.slot;
+    match caller {
+        Caller::Agent if slot.trust_as_site() => {}
+        Caller::Agent => return Err(LinkError::HubFull.into()),
+        Caller::Replica => slot.trust(),
+        Caller::Operator(operator) => {
+            slot.trust();
+            let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+            access::require_role(&operator, access::role_needed_for(method))?;
+            request.extensions_mut().insert(operator);
+        }
     }
     Ok(())
+}
+
+/// Returns the connection that a request came on.
+pub fn connection_of(extensions: &Extensions) -> Result<&Connection> {
+    Ok(extensions.get().ok_or(AccessError::NotAuthenticated)?)
 }
 
 /// Returns what the caller's certificate says, if it is for the role `needed`. TLS has verified its

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use tonic::{Request, Response};
+use towline_link::net::{Slot, Stage};
 use towline_link::trust::PeerRole;
 use towline_link::wire::v1::enrolment_service_server::EnrolmentService;
 use towline_link::wire::v1::{EnrolRequest, EnrolResponse, RenewRequest, RenewResponse};
 
-use super::authentication::client_certificate;
+use super::authentication::{client_certificate, connection_of};
 use super::status::Reply;
 use crate::access::Authenticator;
 use crate::enrolment::Enroller;
@@ -39,9 +40,27 @@ impl EnrolmentApi {
     }
 }
 
+/// Keeps a connection apart from idle strangers while the hub works on its enrolment, so that sites
+/// which enrol at once do not crowd each other out.
+struct Enrolling(Arc<Slot>);
+
+impl Enrolling {
+    fn begin(slot: Arc<Slot>) -> Self {
+        slot.advance(Stage::Enrolling);
+        Self(slot)
+    }
+}
+
+impl Drop for Enrolling {
+    fn drop(&mut self) {
+        self.0.advance(Stage::Anonymous);
+    }
+}
+
 #[tonic::async_trait]
 impl EnrolmentService for EnrolmentApi {
     async fn enrol(&self, request: Request<EnrolRequest>) -> Reply<EnrolResponse> {
+        let _enrolling = Enrolling::begin(connection_of(request.extensions())?.slot.clone());
         let certificate_pem = self.enroller.enrol(request.into_inner()).await?;
         Ok(Response::new(EnrolResponse { certificate_pem }))
     }

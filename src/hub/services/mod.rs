@@ -4,29 +4,31 @@
 //! `authentication` checks callers before their requests are decoded. `status` turns the hub's
 //! errors into gRPC statuses. `tunnels` joins the streams of an operator and an agent.
 //! `calls` lets an operator watch the plan of a call that is under way.
+//! `connections` serves HTTP/2 within limits, and `link` serves the call that agents keep open.
 
 mod admin;
 mod agents;
 mod authentication;
 mod calls;
+mod connections;
 mod enrolment;
+mod link;
 mod relay;
 mod replicas;
 mod status;
 mod tunnels;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use admin::AdminApi;
 use agents::AgentApi;
 use authentication::Authenticated;
 use calls::{OpenCalls, Watchable};
 use enrolment::EnrolmentApi;
-use futures::StreamExt;
+use link::WithLinks;
 use relay::RelayApi;
 use replicas::ReplicaApi;
-use tonic::transport::Server;
+use tonic::service::Routes;
 use towline_link::trust::PeerRole;
 use towline_link::wire::v1::admin_service_server::AdminServiceServer;
 use towline_link::wire::v1::agent_service_server::AgentServiceServer;
@@ -39,16 +41,14 @@ use tunnels::Tunnels;
 
 use crate::hub::Hub;
 
-/// Anyone can call the enrolment and relay services, so their messages are kept small.
+/// Anyone can call the enrolment, relay, health and reflection services, so their messages are
+/// kept small.
+const MAX_QUERY_BYTES: usize = 1 << 10;
 const MAX_ENROLMENT_MESSAGE_BYTES: usize = 16 << 10;
 const MAX_RELAY_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_AGENT_MESSAGE_BYTES: usize = 16 << 20;
 /// This allows the largest `apply`, with room for the names of its files.
 const MAX_ADMIN_MESSAGE_BYTES: usize = manifest::MAX_TOTAL_BYTES + (4 << 20);
-const MAX_STREAMS_PER_CONNECTION: u32 = 64;
-/// HTTP/2 pings find dead connections that have no stream left to miss a heartbeat.
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(300);
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves all services over TLS on `sockets`, until the hub is asked to stop and its calls end.
 pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::Result<()> {
@@ -65,6 +65,10 @@ pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::
     let admin = Watchable::new(calls, admin);
     let replicas = ReplicaServiceServer::new(ReplicaApi::new(hub.peers.clone()));
     let replicas = Authenticated::new(hub.authenticator.clone(), PeerRole::Replica, replicas);
+    let agents = WithLinks {
+        hub: hub.clone(),
+        inner: agents,
+    };
     let agents = Authenticated::new(hub.authenticator.clone(), PeerRole::Agent, agents);
     let admin = Authenticated::new(hub.authenticator.clone(), PeerRole::Operator, admin);
 
@@ -75,22 +79,19 @@ pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::
     health.set_serving::<AgentServiceServer<AgentApi>>().await;
     health.set_serving::<AdminServiceServer<AdminApi>>().await;
 
-    let connections = net::accept_tls(sockets, hub.keys.watch_tls_config());
-    let connections = connections.map(Ok::<_, std::io::Error>);
-    Server::builder()
-        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+    let reflection_v1 = reflection().build_v1()?;
+    let reflection_v1alpha = reflection().build_v1alpha()?;
+    let routes = Routes::new(health_service.max_decoding_message_size(MAX_QUERY_BYTES))
+        .add_service(reflection_v1.max_decoding_message_size(MAX_QUERY_BYTES))
+        .add_service(reflection_v1alpha.max_decoding_message_size(MAX_QUERY_BYTES))
         .add_service(enrolment)
         .add_service(relay)
         .add_service(replicas)
         .add_service(agents)
         .add_service(admin)
-        .serve_with_incoming_shutdown(connections, hub.shutdown.cancelled())
-        .await?;
+        .prepare();
+    let incoming = sockets.accept(hub.keys.watch_tls_config());
+    connections::serve(routes, incoming, &hub.shutdown).await;
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use tonic::{Request, Response, Streaming};
 use towline_link::wire::v1::relay_service_server::RelayService;
 use towline_link::wire::v1::{RelayRequest, RelayResponse};
 
+use super::authentication::connection_of;
 use super::status::{Reply, ReplyStream};
 use super::tunnels::{Tunnels, first_message};
 
@@ -28,11 +29,13 @@ impl RelayService for RelayApi {
     type RelayStream = ReplyStream<RelayResponse>;
 
     async fn relay(&self, request: Request<Streaming<RelayRequest>>) -> Reply<Self::RelayStream> {
+        let slot = connection_of(request.extensions())?.slot.clone();
         let mut messages = request.into_inner();
         let RelayRequest { id, cluster, .. } = first_message(&mut messages).await?;
 
         let from_agent = messages.map_ok(|message| message.data).boxed();
         let from_operator = self.tunnels.join_here(&id, &cluster, from_agent)?;
+        slot.trust();
         let responses = from_operator.map_ok(|data| RelayResponse { data });
         Ok(Response::new(responses.boxed()))
     }

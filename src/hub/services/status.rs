@@ -127,7 +127,8 @@ fn link_code(error: &LinkError) -> Code {
     match error {
         Closed => Code::Cancelled,
         Silent(_) => Code::DeadlineExceeded,
-        MessageTooLarge(_) => Code::OutOfRange,
+        HubFull => Code::Unavailable,
+        MessageTooLarge { .. } => Code::OutOfRange,
         NoHello => Code::InvalidArgument,
         Replaced | DatabaseRewound | AuthorityRetired => Code::Aborted,
         OtherLeader | CloneRefused { .. } => Code::AlreadyExists,

@@ -8,7 +8,7 @@ use governor::clock::Clock;
 use governor::middleware::NoOpMiddleware;
 use governor::state::{InMemoryState, NotKeyed};
 use governor::{Quota, RateLimiter};
-use towline_link::wire;
+use towline_link::net::Activity;
 use towline_link::wire::v1::SyncRequest;
 
 use crate::clock::TokioClock;
@@ -24,27 +24,32 @@ const MESSAGE_OVERHEAD_BYTES: usize = 40_000;
 /// The messages from one agent.
 pub struct Inbound {
     requests: BoxStream<'static, Result<SyncRequest, LinkError>>,
+    activity: Activity,
     silence_limit: Duration,
 }
 
 impl Inbound {
-    /// `heartbeat` is the interval at which the agent is told to send heartbeats.
+    /// `activity` is that of the connection which carries the `requests`.
     pub fn new(
         requests: BoxStream<'static, Result<SyncRequest, LinkError>>,
-        heartbeat: Duration,
+        activity: Activity,
+        silence_limit: Duration,
     ) -> Self {
         Self {
             requests,
-            silence_limit: wire::silence_limit(heartbeat),
+            activity,
+            silence_limit,
         }
     }
 
     /// Returns the next message. It fails if the stream ends or the agent stays silent too long.
     pub async fn receive(&mut self) -> Result<SyncRequest, LinkError> {
-        match tokio::time::timeout(self.silence_limit, self.requests.next()).await {
-            Ok(Some(request)) => request,
-            Ok(None) => Err(LinkError::Closed),
-            Err(_) => Err(LinkError::Silent(self.silence_limit)),
+        tokio::select! {
+            biased;
+            request = self.requests.next() => request.unwrap_or(Err(LinkError::Closed)),
+            () = self.activity.silence(self.silence_limit) => {
+                Err(LinkError::Silent(self.silence_limit))
+            }
         }
     }
 }
@@ -84,9 +89,9 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_link_ends_after_two_and_a_half_heartbeats_of_silence() {
-        let heartbeat = Duration::from_secs(10);
-        let silent = LinkError::Silent(Duration::from_secs(25));
+    async fn a_link_ends_when_it_has_been_silent_for_the_limit() {
+        let limit = Duration::from_secs(25);
+        let silent = LinkError::Silent(limit);
         for (case, delay_seconds, expected_error) in [
             ("a heartbeat on time", 10, None),
             ("one heartbeat missed", 24, None),
@@ -96,7 +101,7 @@ mod tests {
                 tokio::time::sleep(Duration::from_secs(delay_seconds)).await;
                 Ok(SyncRequest::default())
             });
-            let mut inbound = Inbound::new(delayed.boxed(), heartbeat);
+            let mut inbound = Inbound::new(delayed.boxed(), Activity::default(), limit);
 
             assert_eq!(inbound.receive().await.err(), expected_error, "{case}");
         }

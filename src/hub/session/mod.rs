@@ -17,6 +17,7 @@ use futures::stream::BoxStream;
 use inbound::Inbound;
 use outbox::Outbox;
 use running::{AgentSession, Greeting};
+use towline_link::net::Activity;
 use towline_link::trust::Peer;
 use towline_link::wire::v1::{SyncRequest, SyncResponse, sync_request};
 use towline_model::ClusterName;
@@ -33,9 +34,10 @@ pub fn start(
     hub: Arc<Hub>,
     peer: Peer,
     requests: BoxStream<'static, Result<SyncRequest, LinkError>>,
+    activity: Activity,
 ) -> BoxStream<'static, Result<SyncResponse>> {
-    let (outbox, responses) = Outbox::new();
-    let inbound = Inbound::new(requests, hub.settings.heartbeat);
+    let (outbox, responses) = Outbox::new(hub.settings.heartbeat);
+    let inbound = Inbound::new(requests, activity, hub.settings.silence_limit);
     // The task ends by itself when the stream ends or falls silent, or when the hub stops.
     supervisor::spawn_worker("agent session", async move {
         let reason = serve(&hub, &peer, inbound, &outbox).await;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use futures::stream::{BoxStream, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::time::timeout;
 use towline_link::wire::v1::{SyncResponse, sync_response};
 
 use crate::error::{Error, LinkError, Result};
@@ -21,9 +21,20 @@ pub struct Outbox {
 
 impl Outbox {
     /// Returns an outbox, and the stream of what is put into it.
-    pub fn new() -> (Self, BoxStream<'static, Result<SyncResponse>>) {
+    ///
+    /// The hub answers each `heartbeat`, but on a slow link those wait behind a large report. So
+    /// that the agent does not give the hub up, the stream fills such a pause with an empty message.
+    pub fn new(heartbeat: Duration) -> (Self, BoxStream<'static, Result<SyncResponse>>) {
         let (sender, receiver) = mpsc::channel::<Box<Result<SyncResponse>>>(CAPACITY);
-        let responses = ReceiverStream::new(receiver).map(|item| *item);
+        // Nothing may come before the welcome, so the first pause has no end.
+        let start = (receiver, Duration::MAX);
+        let responses = stream::unfold(start, move |(mut receiver, longest_pause)| async move {
+            let item = match timeout(longest_pause, receiver.recv()).await {
+                Ok(item) => *item?,
+                Err(_elapsed) => Ok(SyncResponse { message: None }),
+            };
+            Some((item, (receiver, heartbeat * 3 / 2)))
+        });
         (Self { sender }, responses.boxed())
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 
 use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
@@ -21,6 +22,37 @@ pub(super) async fn bind(address: &str) -> io::Result<TcpListener> {
         _ => lookup_host(address).await?.collect(),
     };
     bind_first(&candidates)
+}
+
+/// Returns how many connections wait in the kernel for `listener` to accept them. If the kernel
+/// does not say, the queue is taken to be full.
+#[cfg(target_os = "linux")]
+pub(super) fn count_queued(listener: &impl AsRawFd) -> usize {
+    // SAFETY: the struct holds only integers, for which zero is a valid value.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let mut size = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `size` bytes to `info`.
+    let code = unsafe {
+        libc::getsockopt(
+            listener.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &raw mut size,
+        )
+    };
+    // For a listener, Linux puts the length of the queue in this field.
+    let queued = if code == 0 {
+        info.tcpi_unacked
+    } else {
+        BACKLOG
+    };
+    queued as usize
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn count_queued(_listener: &impl AsRawFd) -> usize {
+    BACKLOG as usize
 }
 
 fn bind_first(candidates: &[SocketAddr]) -> io::Result<TcpListener> {
@@ -53,6 +85,17 @@ fn bind_address(address: SocketAddr) -> io::Result<TcpListener> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn connections_count_as_queued_until_they_are_accepted() {
+        let listener = bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let _callers = [(); 3].map(|()| std::net::TcpStream::connect(address).unwrap());
+
+        listener.accept().await.unwrap();
+
+        assert_eq!(count_queued(&listener), 2);
+    }
 
     #[tokio::test]
     async fn an_address_that_this_machine_lacks_is_passed_over_and_a_taken_port_is_not() {

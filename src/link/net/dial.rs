@@ -19,6 +19,7 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 use tower::{Service, ServiceExt};
 
+use super::activity::{Activity, Watched};
 use super::client_tls::{HubCredentials, UntrustedHub};
 use super::proxy::{ProxyPolicy, proxy_with_policy};
 use super::transport::Transport;
@@ -28,8 +29,8 @@ use super::web_socket::{self, WebSocketError};
 
 /// The time for all the layers together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
-/// HTTP/2's window for one stream. It bounds how much of a chart can queue ahead of a heartbeat on
-/// a slow link.
+/// HTTP/2's window for one stream. It bounds how much of a chart can queue ahead of an assignment
+/// on a slow link.
 const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 
 /// A failure to connect to the hub. Its message names the address, any proxy, and the cause.
@@ -104,8 +105,18 @@ pub async fn dial(
     credentials: &HubCredentials,
     proxies: ProxyPolicy,
 ) -> Result<Channel, DialError> {
+    dial_watched(url, credentials, proxies, Activity::default()).await
+}
+
+/// Like [`dial`], and records in `activity` whenever bytes arrive from the hub.
+pub async fn dial_watched(
+    url: &HubUrl,
+    credentials: &HubCredentials,
+    proxies: ProxyPolicy,
+    activity: Activity,
+) -> Result<Channel, DialError> {
     let proxy = choose_proxy(url, proxies);
-    let connecting = connect(url, credentials, proxy.as_ref());
+    let connecting = connect(url, credentials, proxy.as_ref(), activity);
     let outcome = tokio::time::timeout(DIAL_TIMEOUT, connecting)
         .await
         .unwrap_or(Err(DialFailure::TimedOut));
@@ -154,6 +165,7 @@ async fn connect(
     url: &HubUrl,
     credentials: &HubCredentials,
     proxy: Option<&Intercept>,
+    activity: Activity,
 ) -> Result<Channel, DialFailure> {
     let mut stream = match proxy {
         Some(proxy) => connect_through_proxy(url, proxy).await?,
@@ -168,6 +180,10 @@ async fn connect(
             .map_err(DialFailure::WebSocket)?;
     }
 
+    let stream = Watched {
+        transport: stream,
+        activity,
+    };
     let handshake = credentials
         .connector()
         .connect(server_name(url.host())?, stream);

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,13 +15,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::bind::bind;
+use super::bind::{bind, count_queued};
+use super::slots::{Limits, Slot, Slots};
 
-const MAX_CONNECTIONS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// How long a connection may take for its one request and the answer.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
-/// The pause after a failure to bind the port, or to accept a connection.
+/// The pause after a failure to bind the port.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
@@ -48,8 +49,11 @@ pub async fn serve_port(address: &str, process: &dyn Observable) -> anyhow::Resu
     let listener = bind_when_free(address)
         .await
         .with_context(|| format!("cannot listen on {address}"))?;
-    let accept = async || listener.accept().await.map(|(socket, _peer)| socket);
-    Ok(serve(accept, process).await)
+    let accept = async || {
+        let (socket, peer) = listener.accept().await?;
+        Ok((socket, peer.ip()))
+    };
+    Ok(serve(accept, || count_queued(&listener), process).await)
 }
 
 /// Serves on a socket in Linux's abstract namespace, which needs no port and no file. It returns
@@ -57,8 +61,11 @@ pub async fn serve_port(address: &str, process: &dyn Observable) -> anyhow::Resu
 pub async fn serve_socket(name: &str, process: &dyn Observable) -> anyhow::Result<Infallible> {
     let listener = UnixListener::bind(format!("\0{name}"))
         .with_context(|| format!("cannot listen on the socket {name}"))?;
-    let accept = async || listener.accept().await.map(|(socket, _peer)| socket);
-    Ok(serve(accept, process).await)
+    let accept = async || {
+        let (socket, _peer) = listener.accept().await?;
+        Ok((socket, Ipv4Addr::LOCALHOST.into()))
+    };
+    Ok(serve(accept, || count_queued(&listener), process).await)
 }
 
 /// Waits while the port is in use. On the host's network, the pod that this one replaces may still
@@ -80,23 +87,33 @@ async fn bind_when_free(address: &str) -> io::Result<TcpListener> {
 
 /// Serves the connections that `accept` gives, for ever.
 async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
-    accept: impl AsyncFn() -> io::Result<S>,
+    accept: impl AsyncFn() -> io::Result<(S, IpAddr)>,
+    count_queued: impl Fn() -> usize,
     process: &dyn Observable,
 ) -> Infallible {
-    let handle = async |accepted: io::Result<S>| match accepted {
-        Ok(socket) => serve_connection(socket, process).await,
-        Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+    let slots = Slots::new(Limits::for_metrics);
+    let next_connection = async || loop {
+        match accept().await {
+            Ok((socket, peer)) => return (socket, slots.take(peer, &count_queued).await),
+            Err(error) => slots.recover_from(&error).await,
+        }
     };
     stream::repeat(())
-        .then(|()| accept())
-        .for_each_concurrent(MAX_CONNECTIONS, handle)
+        .then(|()| next_connection())
+        .for_each_concurrent(None, |(socket, slot)| {
+            serve_connection(socket, slot, process)
+        })
         .await;
     // The stream above never ends, but its type does not say so.
     std::future::pending().await
 }
 
 /// Answers one request. A client that fails or is too slow is simply dropped.
-async fn serve_connection(socket: impl AsyncRead + AsyncWrite + Unpin, process: &dyn Observable) {
+async fn serve_connection(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    slot: Slot,
+    process: &dyn Observable,
+) {
     let service = service_fn(|request: Request<_>| {
         let response = respond(request.uri().path(), process);
         std::future::ready(Ok::<_, Infallible>(response))
@@ -105,7 +122,11 @@ async fn serve_connection(socket: impl AsyncRead + AsyncWrite + Unpin, process: 
         .keep_alive(false)
         .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(socket), service);
-    _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+    tokio::select! {
+        biased;
+        _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection) => {}
+        () = slot.evicted() => {}
+    }
 }
 
 fn respond(path: &str, process: &dyn Observable) -> Response<String> {

@@ -1,33 +1,24 @@
 //! Accepts the hub's connections. Handshakes run side by side, so one that stalls delays no other.
 
-use std::future::ready;
+use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream};
+use futures::stream::{self, FuturesUnordered};
 use futures::{Stream, StreamExt};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rustls::ServerConfig;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::bind::bind;
+use super::bind::{bind, count_queued};
+use super::handshake::{self, Accepted, Protocol};
+use super::slots::{Limits, Slot, Slots};
 use super::transport::Transport;
-use super::web_socket;
-
-/// How long a caller has for its TLS handshake, and for its WebSocket upgrade.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How many handshakes may be under way.
-const MAX_HANDSHAKES: usize = 4_096;
-/// The pause after the listener has failed to accept a connection.
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
-
-/// An endless stream of connections on which the hub's TLS has yet to start.
-pub type IncomingTransports = BoxStream<'static, Box<dyn Transport>>;
 
 /// Binds `address`, which is `HOST:PORT`, or `:PORT` for every address of both families. It also
 /// raises this process's limit on open files as far as the system allows.
@@ -39,62 +30,101 @@ pub async fn listen(address: &str) -> io::Result<TcpListener> {
     bind(address).await
 }
 
-/// The TCP connections of `listener`.
-pub fn tcp_transports(listener: TcpListener) -> IncomingTransports {
-    let connections = stream::unfold(listener, |listener| async {
-        let socket = next_socket(&listener).await;
-        Some((socket, listener))
-    });
-    connections.boxed()
+/// The connections to one or more ports, on which the hub's TLS has yet to start.
+pub struct IncomingTransports {
+    /// The ports take turns, so that a flood of one does not hold up another.
+    ports: Vec<(TcpListener, Protocol)>,
+    slots: Arc<Slots>,
 }
 
-async fn next_socket(listener: &TcpListener) -> Box<dyn Transport> {
-    loop {
-        match listener.accept().await {
-            Ok((socket, _peer_address)) => {
-                _ = socket.set_nodelay(true);
-                return Box::new(socket);
-            }
-            Err(error) => {
-                // The cause is mostly a shortage of file descriptors, which passes.
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-            }
-        }
+/// The TCP connections of `listener`.
+pub fn tcp_transports(listener: TcpListener) -> IncomingTransports {
+    IncomingTransports {
+        ports: vec![(listener, Protocol::Tls)],
+        slots: Slots::new(Limits::for_callers),
     }
 }
 
-/// The connections of `listener` that upgrade to a WebSocket. One on which the hub has written
-/// nothing for `ping_after` gets a ping, so that nothing on the way closes it as idle.
-pub fn web_socket_transports(listener: TcpListener, ping_after: Duration) -> IncomingTransports {
-    tcp_transports(listener)
-        .map(move |socket| timeout(HANDSHAKE_TIMEOUT, web_socket::accept(socket, ping_after)))
-        .buffer_unordered(MAX_HANDSHAKES)
-        .filter_map(|upgraded| ready(upgraded.ok().flatten()))
-        .boxed()
+impl IncomingTransports {
+    /// Adds the connections of `listener` that upgrade to a WebSocket. One on which the hub has
+    /// written nothing for `ping_after` gets a ping, so that nothing on the way closes it as idle.
+    pub fn add_web_sockets(&mut self, listener: TcpListener, ping_after: Duration) {
+        let protocol = Protocol::WebSocket { ping_after };
+        self.ports.push((listener, protocol));
+    }
+
+    /// The connections that finish the hub's TLS handshake. Each uses the `config` that is current
+    /// when it arrives, so a new CA needs no restart.
+    pub fn accept(
+        self,
+        config: watch::Receiver<Arc<ServerConfig>>,
+    ) -> impl Stream<Item = Accepted> {
+        let sockets = stream::unfold(self, |mut incoming| async {
+            let socket = incoming.next_socket().await;
+            Some((socket, incoming))
+        });
+        let mut sockets = sockets.boxed();
+        let mut handshakes = FuturesUnordered::new();
+
+        // A socket is accepted only while no handshake has work to do. When a fleet connects at
+        // once, its sockets therefore wait in the kernel, and do not crowd each other out.
+        stream::poll_fn(move |context| {
+            loop {
+                match handshakes.poll_next_unpin(context) {
+                    Poll::Ready(Some(Ok(accepted))) => return Poll::Ready(Some(accepted)),
+                    Poll::Ready(Some(Err(error))) => {
+                        tracing::debug!("a handshake failed: {error}");
+                        continue;
+                    }
+                    Poll::Ready(None) | Poll::Pending => {}
+                }
+                let Some((socket, protocol, slot)) = ready!(sockets.poll_next_unpin(context))
+                else {
+                    return Poll::Ready(None);
+                };
+                let config = config.borrow().clone();
+                handshakes.push(handshake::run(socket, protocol, config, slot));
+            }
+        })
+    }
+
+    async fn next_socket(&mut self) -> (TcpStream, Protocol, Slot) {
+        loop {
+            match poll_fn(|context| self.poll_accept(context)).await {
+                (Ok((socket, peer)), protocol) => {
+                    _ = socket.set_nodelay(true);
+                    let slot = self.slots.take(peer.ip(), || self.count_queued()).await;
+                    return (socket, protocol, slot);
+                }
+                (Err(error), _) => self.slots.recover_from(&error).await,
+            }
+        }
+    }
+
+    fn poll_accept(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<(io::Result<(TcpStream, SocketAddr)>, Protocol)> {
+        self.ports.rotate_left(1);
+        for (listener, protocol) in &self.ports {
+            if let Poll::Ready(accepted) = listener.poll_accept(context) {
+                return Poll::Ready((accepted, *protocol));
+            }
+        }
+        Poll::Pending
+    }
+
+    fn count_queued(&self) -> usize {
+        let ports = self.ports.iter();
+        ports.map(|(listener, _)| count_queued(listener)).sum()
+    }
 }
 
-/// The connections among `sockets` that finish the hub's TLS handshake. Each uses the `config` that
-/// is current when it arrives, so a new CA needs no restart.
+/// Does as [`IncomingTransports::accept`], for a server that puts no limit on the connections that
+/// have finished the handshake.
 pub fn accept_tls(
     sockets: IncomingTransports,
     config: watch::Receiver<Arc<ServerConfig>>,
 ) -> impl Stream<Item = TlsStream<Box<dyn Transport>>> {
-    let start_handshake = move |socket| {
-        let acceptor = TlsAcceptor::from(config.borrow().clone());
-        timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket))
-    };
-    sockets
-        .map(start_handshake)
-        .buffer_unordered(MAX_HANDSHAKES)
-        .filter_map(|outcome| async {
-            match outcome {
-                Ok(Ok(connection)) => Some(connection),
-                Ok(Err(error)) => {
-                    tracing::debug!("a TLS handshake failed: {error}");
-                    None
-                }
-                Err(_timed_out) => None,
-            }
-        })
+    sockets.accept(config).map(|accepted| accepted.stream)
 }

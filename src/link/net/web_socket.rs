@@ -28,14 +28,12 @@ use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::transport::Transport;
 
-/// The largest frame that is sent.
-const SENT_FRAME_BYTES: usize = 32 << 10;
+/// The largest frame that is sent. A connection's write buffer keeps the size of its largest frame.
+const SENT_FRAME_BYTES: usize = 4 << 10;
 /// The largest frame that is accepted. It leaves room for a proxy that joins frames.
-const MAX_FRAME_BYTES: usize = 8 * SENT_FRAME_BYTES;
+const MAX_FRAME_BYTES: usize = 256 << 10;
 /// The hub has one read buffer for each connected site, so it is small.
 const READ_BUFFER_BYTES: usize = 4 << 10;
-/// The limit on the HTTP request that asks for the upgrade.
-const MAX_REQUEST_BYTES: usize = 32 << 10;
 
 /// Why a caller got no WebSocket.
 #[derive(Debug, thiserror::Error)]
@@ -110,7 +108,6 @@ async fn serve_upgrade(stream: Box<dyn Transport>) -> Option<Upgraded> {
     });
 
     http1::Builder::new()
-        .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades()
         .await

@@ -78,7 +78,7 @@ pub const CALL_ID_METADATA_KEY: &str = "towline-call-id";
 
 /// The size of the parts in which assignments, charts and a tunnel's bytes travel. It is small
 /// enough that a heartbeat never waits long behind one on a slow link.
-pub const PART_BYTES: usize = 32 << 10;
+pub const PART_BYTES: usize = 16 << 10;
 
 /// The largest diff of one release that an agent sends.
 pub const MAX_DIFF_BYTES: usize = 1 << 20;
@@ -86,8 +86,8 @@ pub const MAX_DIFF_BYTES: usize = 1 << 20;
 /// From this many seconds on, a difference between a site's clock and the hub's gets a warning.
 pub const CLOCK_SKEW_WARNING_SECONDS: u64 = 120;
 
-/// How long either end of the link waits in silence before it gives the connection up. That is two
-/// and a half intervals, so one heartbeat can be lost.
+/// How long an agent waits in silence before it gives the connection up. That is two and a half
+/// intervals, so one heartbeat can be lost.
 pub fn silence_limit(heartbeat_interval: Duration) -> Duration {
     heartbeat_interval * 5 / 2
 }

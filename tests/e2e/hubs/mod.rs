@@ -10,8 +10,10 @@ mod failover;
 mod files;
 mod fixtures;
 mod fleet;
+mod floods;
 mod pooling;
 mod replicas;
+mod silence;
 mod storage;
 mod tables;
 

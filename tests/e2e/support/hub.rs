@@ -26,7 +26,7 @@ pub struct Hub {
     /// The data directory.
     pub folder: TempDir,
     pub address: SocketAddr,
-    metrics_address: SocketAddr,
+    pub metrics_address: SocketAddr,
     flags: Vec<String>,
 }
 

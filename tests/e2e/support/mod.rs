@@ -28,6 +28,7 @@ mod registry_images;
 mod repository;
 mod simulated_agents;
 mod site;
+mod slow_link;
 mod tcp_proxy;
 
 pub use admission::AdmissionPolicy;
@@ -50,4 +51,5 @@ pub use registry_images::untar;
 pub use repository::Repository;
 pub use simulated_agents::SimulatedFleet;
 pub use site::{Site, exists, start_hub_and_agent, start_hub_and_agent_on, with_drift_repair};
+pub use slow_link::SlowLink;
 pub use tcp_proxy::TcpProxy;
