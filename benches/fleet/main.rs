@@ -1,131 +1,141 @@
 //! Measures a hub with a large fleet of simulated agents on loopback. `scripts/bench fleet` runs
 //! this.
 //!
-//! `real_hub` has the measurements. `baseline` is a bare gRPC server with as many streams, which
-//! shows how much of the cost any hub would have.
+//! | File | Its job |
+//! | --- | --- |
+//! | `manifests` | The clusters, Secrets and profiles. No two clusters are alike. |
+//! | `real_hub` | Starts the hub's replicas and their agents, and observes them. |
+//! | `measure` | The measurements that have a target. |
+//! | `targets` | Prints those beside their targets. |
+//! | `kills` | Kills replicas in mid-plan, and checks that nothing is lost. |
+//! | `extras` | Slower measurements, for `--extras`. |
+//! | `baseline` | A bare gRPC server with as many streams, which shows what any hub would cost. |
+//! | `agents`, `child` | The simulated agents, and the processes in which they run. |
+//! | `limits`, `usage`, `timing` | What the machine allows, what the hub uses, and how long. |
 
+mod agents;
 mod baseline;
+mod child;
 #[path = "../common/mod.rs"]
 mod common;
+mod extras;
+mod kills;
+mod limits;
+mod manifests;
+mod measure;
 mod real_hub;
 #[path = "../../tests/e2e/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
+mod targets;
 mod timing;
+mod usage;
 
-use clap::Parser;
-use real_hub::{HubWithFleet, PROFILES};
-use rustix::process::{Resource, getrlimit, setrlimit};
-use support::{Postgres, block_on};
-use timing::ROUNDS;
+use std::process::ExitCode;
 
-const MAX_CLUSTERS: i64 = 50_000;
-/// How many files a process may need to have open, besides one socket for each cluster.
-const SPARE_FILES: u64 = 500;
+use clap::{Parser, ValueEnum, value_parser};
+use measure::Figures;
+use real_hub::{FleetShape, HubWithFleet};
+
+/// The measurements single out three sites, which the smaller fleet must have too.
+const MIN_CLUSTERS: i64 = 30;
 
 #[derive(Parser)]
 struct Args {
-    /// The size of the fleet. A tenth of it is measured too, for comparison
+    /// The size of the fleet. A tenth of it is measured first, for comparison
     #[arg(long, default_value_t = 10_000)]
-    #[arg(value_parser = clap::value_parser!(u32).range(10..=MAX_CLUSTERS))]
+    #[arg(value_parser = value_parser!(u32).range(MIN_CLUSTERS..=1_000_000))]
     clusters: u32,
-    /// Give one profile a template, so that no two clusters have the same plan
-    #[arg(long)]
-    templated: bool,
-    /// Store the data in PostgreSQL, which then shares the machine
+    /// Link only this many of the clusters. The others are just declared and planned
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(MIN_CLUSTERS..))]
+    connected: Option<u32>,
+    /// Run this many replicas on PostgreSQL, and kill two of them in mid-plan, one after the other
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=8))]
+    replicas: u32,
+    /// Store a single hub's data in PostgreSQL, which then shares the machine
     #[arg(long)]
     postgresql: bool,
-    /// Measure only changes, and only at the full size
+    /// How often to time a change to a profile
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Measure only the full size
     #[arg(long)]
     quick: bool,
-    /// Run as the baseline's server, on this address
+    /// Also measure lists, a silent agent, an agent that floods the hub, and a restart
+    #[arg(long, conflicts_with = "replicas")]
+    extras: bool,
+    /// Run as one of the benchmark's own child processes
     #[arg(long, hide = true)]
-    serve: Option<String>,
+    child: Option<ChildRole>,
     /// Ignored; `cargo bench` passes it
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-/// The figures that are compared between two sizes of fleet.
-struct ScalingFigures {
-    change_seconds: f64,
-    mebibytes_for_clusters: f64,
+#[derive(Clone, Copy, ValueEnum)]
+enum ChildRole {
+    Agents,
+    BareServer,
 }
 
-fn main() {
+fn main() -> ExitCode {
     let args = Args::parse();
-    if let Some(address) = &args.serve {
-        block_on(baseline::serve(address));
-        return;
+    limits::raise_open_file_limit();
+    match args.child {
+        Some(ChildRole::Agents) => agents::serve_parent(),
+        Some(ChildRole::BareServer) => baseline::serve_parent(),
+        None => return run(&args),
     }
-
-    raise_open_file_limit(args.clusters);
-    let clusters = args.clusters as usize;
-    if args.quick {
-        measure_fleet(clusters, &args);
-        return;
-    }
-    let small = measure_fleet(clusters / 10, &args);
-    let large = measure_fleet(clusters, &args);
-    println!(
-        "ten times the clusters: {:.1}x the time of a change, {:.1}x the memory",
-        large.change_seconds / small.change_seconds,
-        large.mebibytes_for_clusters / small.mebibytes_for_clusters
-    );
+    ExitCode::SUCCESS
 }
 
-fn raise_open_file_limit(clusters: u32) {
-    let mut limit = getrlimit(Resource::Nofile);
-    let maximum = limit.maximum;
-    limit.current = maximum;
-    setrlimit(Resource::Nofile, limit).unwrap();
-    assert!(
-        maximum.is_none_or(|maximum| maximum > u64::from(clusters) + SPARE_FILES),
-        "that needs more open files than the limit of {maximum:?}"
-    );
+fn run(args: &Args) -> ExitCode {
+    let full = FleetShape {
+        clusters: args.clusters as usize,
+        connected: args.connected.unwrap_or(u32::MAX).min(args.clusters) as usize,
+        replicas: args.replicas as usize,
+        uses_postgresql: args.postgresql || args.replicas > 1,
+    };
+    if let Err(refusal) = limits::check(&full) {
+        eprintln!("error: {refusal}");
+        return ExitCode::FAILURE;
+    }
+    println!("{}", manifests::describe_profiles());
+
+    let tenth = FleetShape {
+        clusters: full.clusters / 10,
+        connected: full.connected / 10,
+        ..full
+    };
+    let small = (!args.quick).then(|| measure_fleet(tenth, args, |_| {}));
+    let large = measure_fleet(full, args, |hub| {
+        if full.replicas > 1 {
+            kills::kill_replicas_in_mid_plan(hub);
+        }
+    });
+    targets::print_table(small.as_ref(), &large);
+    ExitCode::SUCCESS
 }
 
-/// Prints all measurements for one size of fleet.
-fn measure_fleet(clusters: usize, args: &Args) -> ScalingFigures {
-    println!("{clusters} clusters with {PROFILES} profiles each");
-    let postgres = args.postgresql.then(Postgres::start);
-    let mut hub = HubWithFleet::start(clusters, args.templated, postgres.as_ref());
-
-    let cpu_before = hub.cpu_seconds();
-    let change_seconds = hub.median_change_seconds();
-    let cpu_per_change = (hub.cpu_seconds() - cpu_before) / ROUNDS as f64;
-    let mebibytes_for_clusters = hub.mebibytes_for_clusters();
-    println!(
-        "  enrolled and healthy in {:.1} s; the hub has {:.0} MiB, \
-         which is {:.0} KiB more for each cluster",
-        hub.enrolment_seconds,
-        hub.mebibytes(),
-        1024.0 * mebibytes_for_clusters / clusters as f64
-    );
-    if !args.quick {
-        hub.print_cost_at_rest();
-        hub.print_command_times();
-        hub.print_cost_of_flood(change_seconds);
-        hub.print_recovery_from_kill();
+/// Takes and prints all measurements for one size of fleet. `finally` gets the hub last.
+fn measure_fleet(
+    shape: FleetShape,
+    args: &Args,
+    finally: impl FnOnce(&mut HubWithFleet),
+) -> Figures {
+    println!("\n{shape}");
+    let mut hub = HubWithFleet::start(shape);
+    let (hub_figures, traffic) = measure::measure_hub(&mut hub, args.rounds as usize);
+    if args.extras {
+        extras::print_all(&mut hub, hub_figures.profile_change.seconds);
     }
+    finally(&mut hub);
 
-    // The baseline sends the same assignment, and has the machine to itself.
-    let assignment = hub.fleet.site_0_assignment();
+    // The baseline has the machine to itself.
     drop(hub);
-    let baseline = baseline::measure(clusters, &assignment);
-    println!(
-        "  a change of {} bytes: {change_seconds:.2} s, \
-         with {cpu_per_change:.2} s of the hub's CPU",
-        assignment.len()
-    );
-    println!(
-        "  the bare server: {:.2} s, and {:.0} KiB for each stream; the hub takes {:.1}x as long",
-        baseline.change_seconds,
-        baseline.kibibytes_per_stream,
-        change_seconds / baseline.change_seconds
-    );
-    ScalingFigures {
-        change_seconds,
-        mebibytes_for_clusters,
+    Figures {
+        shape,
+        hub: hub_figures,
+        bare: baseline::measure(&shape, &traffic),
     }
 }

@@ -1,203 +1,195 @@
-//! The measurements of the real hub.
+//! The real hub with its fleet, and the ways to observe both.
 
-use std::time::{Duration, Instant};
+use std::fmt;
 
-use serde_json::{Value, json};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection};
+use towline_link::client::{HubAddress, HubClient};
+use towline_link::wire::v1;
 
-use crate::common::{CpuSeconds, anonymous_mebibytes, median};
-use crate::support::*;
-use crate::timing::{ROUNDS, TIMEOUT, connect_fleet, seconds_for, wait_until};
+use crate::agents::{Admission, Agents};
+use crate::common::status_mebibytes;
+use crate::manifests::{self, profile_name};
+use crate::support::{Hub, Postgres, app_chart, block_on};
+use crate::timing::{seconds_for, wait_until};
+use crate::usage;
 
-/// Every cluster runs this many profiles.
-pub const PROFILES: usize = 20;
+/// The size of a fleet, and the hub that serves it.
+#[derive(Clone, Copy)]
+pub struct FleetShape {
+    pub clusters: usize,
+    /// The sites with the lowest numbers have a link, and the others are only declared.
+    pub connected: usize,
+    pub replicas: usize,
+    pub uses_postgresql: bool,
+}
 
-/// A hub whose simulated agents are all connected and healthy.
+impl fmt::Display for FleetShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} clusters, {} linked, ", self.clusters, self.connected)?;
+        match (self.replicas, self.uses_postgresql) {
+            (1, false) => write!(f, "one hub on SQLite"),
+            (1, true) => write!(f, "one hub on PostgreSQL"),
+            (replicas, _) => write!(f, "{replicas} replicas on PostgreSQL"),
+        }
+    }
+}
+
+/// A hub whose simulated agents are connected.
 pub struct HubWithFleet {
-    hub: Hub,
-    pub fleet: SimulatedFleet,
-    pub enrolment_seconds: f64,
-    /// The hub's memory before any cluster enrolled.
+    pub shape: FleetShape,
+    pub agents: Agents,
+    /// Commands go to the first.
+    pub replicas: Vec<Hub>,
+    postgres: Option<Postgres>,
+    /// The memory of all replicas before any cluster enrolled.
     empty_mebibytes: f64,
-    /// How many changes have been made. Each change puts its number into the values.
-    round: usize,
+    /// How many edits have been made. Each has its number in what it changes.
+    edits: usize,
 }
 
-/// Returns profile number `index`, with values of a typical size. `site` is one of those values.
-fn numbered_profile(index: usize, round: usize, site: &str) -> Value {
-    let values = json!({
-        "replicas": 2,
-        "settings": {
-            "round": round,
-            "site": site,
-            "endpoint": "https://telemetry.example.com/v1",
-            "limits": {"cpu": "500m", "memory": "256Mi"},
-        },
-    });
-    let mut profile = profile_for_chart(&format!("profile-{index}"), REPOSITORY, "app", "1.0.0");
-    profile["spec"]["helmCharts"][0]["values"] = format!("{values:#}").into();
-    profile
+fn pid(replica: &Hub) -> u32 {
+    replica.process.as_ref().unwrap().id()
 }
 
-fn pid(hub: &Hub) -> u32 {
-    hub.process.as_ref().unwrap().id()
+fn total(replicas: &[Hub], read: fn(u32) -> f64) -> f64 {
+    replicas.iter().map(pid).map(read).sum()
 }
 
-fn healthy_clusters(hub: &Hub, profile: usize) -> usize {
-    let profile = hub.get(&format!("profile profile-{profile}"));
-    profile["status"]["healthy"].as_u64().unwrap() as usize
+/// Connects to one replica as an operator. For polling, this is cheaper than a command.
+pub fn client_of(replica: &Hub) -> HubClient {
+    let address = HubAddress {
+        config: Some(replica.config()),
+        web_ca: Default::default(),
+        urls: vec![replica.url().parse().unwrap()],
+        plan_display: None,
+    };
+    block_on(address.connect()).unwrap()
+}
+
+/// Returns what the hub says of the profile with this number.
+pub fn read_profile(client: &mut HubClient, index: usize) -> v1::Profile {
+    let profiles = block_on(client.list_profiles(&profile_name(index), ""));
+    profiles.unwrap().remove(0)
 }
 
 impl HubWithFleet {
-    /// Starts a hub, applies the profiles, and enrols the fleet. If `is_templated`, the second
-    /// profile has different values for each cluster.
-    pub fn start(clusters: usize, is_templated: bool, postgres: Option<&Postgres>) -> Self {
-        let url = postgres.map(Postgres::url);
+    /// Starts the replicas, and enrols the connected sites. Nothing is declared yet. The sites come
+    /// first because a declared name would need a token of its own.
+    pub fn start(shape: FleetShape) -> Self {
+        let postgres = shape.uses_postgresql.then(Postgres::start);
+        let url = postgres.as_ref().map(Postgres::url);
         let mut flags = vec!["--enrolment-rate=1000"];
         if let Some(url) = &url {
             flags.extend(["--database-url", url]);
         }
-        let hub = Hub::start(&flags);
-        hub.push(&app_chart("1.0.0"));
-        let mut profiles: Vec<_> = (0..PROFILES)
-            .map(|index| numbered_profile(index, 0, "any"))
-            .collect();
-        if is_templated {
-            profiles[1] = numbered_profile(1, 0, "{{ .ClusterName }}");
+        let mut replicas = vec![Hub::start(&flags)];
+        for _ in 1..shape.replicas {
+            replicas.push(replicas[0].replica());
         }
-        hub.apply(&json!(profiles));
-        let empty_mebibytes = anonymous_mebibytes(pid(&hub));
+        replicas[0].push(&app_chart("1.0.0"));
+        let empty_mebibytes = total(&replicas, usage::mebibytes);
 
-        let token = hub.create_token(&format!("--label env=fv --uses {clusters}"));
-        let urls = [hub.url()];
-        let started = Instant::now();
-        let fleet = connect_fleet(clusters, |fleet| fleet.add_with_token(&urls, &token));
-        wait_until(|| healthy_clusters(&hub, PROFILES - 1) == clusters);
+        let token = replicas[0].create_token(&format!("--uses {}", shape.connected));
+        let urls: Vec<_> = replicas.iter().map(Hub::url).collect();
+        let started = std::time::Instant::now();
+        let agents = Agents::connect(0..shape.connected, &urls, &Admission::Token(token));
+        println!("  enrolled in {:.1} s", started.elapsed().as_secs_f64());
         Self {
-            enrolment_seconds: started.elapsed().as_secs_f64(),
-            hub,
-            fleet,
+            shape,
+            agents,
+            replicas,
+            postgres,
             empty_mebibytes,
-            round: 0,
+            edits: 0,
         }
     }
 
-    fn clusters(&self) -> usize {
-        self.fleet.agents.len()
+    /// Returns the replica that takes the commands.
+    pub fn first(&self) -> &Hub {
+        &self.replicas[0]
     }
 
-    /// Returns the hub's anonymous memory.
-    pub fn mebibytes(&self) -> f64 {
-        anonymous_mebibytes(pid(&self.hub))
+    /// Returns a number that no edit has had yet.
+    pub fn next_edit(&mut self) -> usize {
+        self.edits += 1;
+        self.edits
     }
 
-    /// Returns how much the hub's memory has grown since it had no clusters.
-    pub fn mebibytes_for_clusters(&self) -> f64 {
-        self.mebibytes() - self.empty_mebibytes
+    /// Runs `command`, and waits until the hub shows every connected site as healthy on the profile
+    /// with this number. Returns how many seconds the command took.
+    pub fn change_every_site(&self, profile: usize, command: impl FnOnce()) -> f64 {
+        let mut client = client_of(self.first());
+        let connected = self.shape.connected;
+        let expected_assignments = self.agents.assignments_received() + connected;
+
+        let command_seconds = seconds_for(command);
+        // Asking the agents costs the hub nothing, so that comes first.
+        wait_until(|| self.agents.assignments_received() >= expected_assignments);
+        wait_until(|| read_profile(&mut client, profile).healthy as usize == connected);
+        command_seconds
     }
 
-    /// Returns the processor time that the hub has used so far.
+    /// Changes one line of a profile, and does as [`Self::change_every_site`].
+    pub fn edit_profile(&self, profile: usize, edit: usize) -> f64 {
+        let manifest = manifests::profile(profile, edit);
+        self.change_every_site(profile, || _ = self.first().apply(&manifest))
+    }
+
+    /// Returns the processor time that all replicas and their workers have used so far.
     pub fn cpu_seconds(&self) -> f64 {
-        CpuSeconds::of(pid(&self.hub)).own
+        total(&self.replicas, usage::cpu_seconds)
     }
 
-    /// Changes the first profile, and returns the time from the start of `towline apply` until
-    /// `towline get` shows every cluster as healthy with that change.
-    fn time_one_change(&mut self) -> f64 {
-        self.round += 1;
-        let expected_assignments = self.fleet.assignments_received() + self.clusters();
-        seconds_for(|| {
-            self.hub.apply(&numbered_profile(0, self.round, "any"));
-            wait_until(|| self.fleet.assignments_received() >= expected_assignments);
-            wait_until(|| healthy_clusters(&self.hub, 0) == self.clusters());
+    /// Returns how much the memory of all replicas and their workers has grown since there were no
+    /// clusters.
+    pub fn mebibytes_for_clusters(&self) -> f64 {
+        total(&self.replicas, usage::mebibytes) - self.empty_mebibytes
+    }
+
+    /// Returns the most resident memory that any one replica has had, without its workers.
+    pub fn peak_mebibytes(&self) -> f64 {
+        let pids = self.replicas.iter().map(pid);
+        pids.map(|pid| status_mebibytes(pid, "VmHWM:"))
+            .fold(0.0, f64::max)
+    }
+
+    /// Returns each replica's value of a metric.
+    pub fn metric_by_replica(&self, series: &str) -> Vec<u64> {
+        let values = self.replicas.iter().map(|replica| replica.metric(series));
+        values.collect()
+    }
+
+    /// Returns the sum of a metric over all replicas.
+    pub fn metric(&self, series: &str) -> u64 {
+        self.metric_by_replica(series).iter().sum()
+    }
+
+    /// Returns the size of the database, without its write-ahead log. SQLite's free pages do not
+    /// count, since they could hide what a change adds. PostgreSQL's dead rows do.
+    pub fn database_bytes(&self) -> f64 {
+        if let Some(postgres) = &self.postgres {
+            let size = postgres.query("SELECT pg_database_size('towline')");
+            return size.parse().unwrap();
+        }
+        let select = "SELECT (page_count - freelist_count) * page_size \
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        let options = SqliteConnectOptions::new()
+            .filename(self.first().file("hub.db"))
+            .read_only(true);
+        block_on(async {
+            let mut database = options.connect().await.unwrap();
+            let bytes = sqlx::query_scalar::<_, i64>(select).fetch_one(&mut database);
+            let bytes = bytes.await.unwrap();
+            database.close().await.unwrap();
+            bytes as f64
         })
     }
+}
 
-    /// Makes [`ROUNDS`] changes, and returns their median time.
-    pub fn median_change_seconds(&mut self) -> f64 {
-        median((0..ROUNDS).map(|_| self.time_one_change()))
-    }
-
-    /// Prints what the hub uses at rest, for as long as it takes to notice a silent agent.
-    pub fn print_cost_at_rest(&self) {
-        let _silent = RawLink::enrol(&self.hub, "silent");
-        let started = Instant::now();
-        let cpu_before = self.cpu_seconds();
-        while self.hub.get("cluster silent")["status"]["connected"] == true {
-            std::thread::sleep(Duration::from_secs(1));
-        }
-
-        let seconds = started.elapsed().as_secs_f64();
-        let percent = 100.0 * (self.cpu_seconds() - cpu_before) / seconds;
-        let kibibytes = 1024.0 * self.mebibytes_for_clusters() / self.clusters() as f64;
-        println!(
-            "  at rest: {kibibytes:.0} KiB for each cluster, {percent:.1}% of a core; \
-             a silent agent shows as disconnected after {seconds:.0} s"
-        );
-    }
-
-    /// Prints how long an operator's everyday commands take.
-    pub fn print_command_times(&self) {
-        let time_command = |line: &str| seconds_for(|| self.hub.run(line).ok());
-        let plans_before = self.hub.metric("plans_total");
-        let label_seconds = time_command("label cluster site-1 ring=canary");
-        let planned = self.hub.metric("plans_total") - plans_before;
-        println!("  label: {label_seconds:.3} s, and {planned} planned");
-
-        let times = ["clusters", "profiles", "releases --profile profile-3"]
-            .map(|what| format!("{what} {:.2} s", time_command(&format!("get {what}"))));
-        // On PostgreSQL there is no such file.
-        let database = std::fs::metadata(self.hub.file("hub.db"));
-        let mebibytes = database.map_or(0, |file| file.len() >> 20);
-        println!("  get: {}; hub.db has {mebibytes} MiB", times.join(", "));
-    }
-
-    /// Prints how much one flooding agent slows a change that usually takes `usual_seconds`.
-    pub fn print_cost_of_flood(&mut self, usual_seconds: f64) {
-        let mebibytes_before = self.mebibytes();
-        let flood = ReportFlood::start(&self.hub, "flood");
-        wait_until(|| flood.sent() > 200);
-
-        let slowdown = self.median_change_seconds() / usual_seconds;
-        let growth = self.mebibytes() - mebibytes_before;
-        println!(
-            "  with an agent that floods and never reads: \
-             a change takes {slowdown:.2}x as long, and the hub {growth:+.0} MiB"
-        );
-    }
-
-    /// Kills the hub, and prints how the fleet comes back while an operator keeps working.
-    pub fn print_recovery_from_kill(&mut self) {
-        let started = Instant::now();
-        let connections_before = self.fleet.connections_made();
-        let assignments_before = self.fleet.assignments_received();
-        self.hub.restart();
-        let startup_seconds = started.elapsed().as_secs_f64();
-
-        let reconnected = || self.fleet.connections_made() - connections_before;
-        let mut slowest_command = 0.0;
-        let mut peak_rate = 0.0;
-        let mut last_sampled_at = Instant::now();
-        let mut last_count = 0;
-        while reconnected() < self.clusters() {
-            assert!(started.elapsed() < TIMEOUT, "gave up waiting");
-            let command = seconds_for(|| self.hub.run("label cluster site-1 ring=rest").ok());
-            slowest_command = f64::max(slowest_command, command);
-            std::thread::sleep(Duration::from_millis(500));
-
-            let now = Instant::now();
-            let count = reconnected();
-            let rate = (count - last_count) as f64 / (now - last_sampled_at).as_secs_f64();
-            peak_rate = f64::max(peak_rate, rate);
-            last_sampled_at = now;
-            last_count = count;
-        }
-
-        let seconds = started.elapsed().as_secs_f64();
-        let sent_again = self.fleet.assignments_received() - assignments_before;
-        println!(
-            "  after a kill: up in {startup_seconds:.1} s, all back in {seconds:.1} s \
-             at up to {peak_rate:.0} a second, {sent_again} assignments sent again, \
-             slowest command {slowest_command:.2} s"
-        );
-    }
+/// Writes each replica's count with its share, as in `30 (75%), 10 (25%)`.
+pub fn format_shares(counts: &[u64]) -> String {
+    let total = counts.iter().sum::<u64>().max(1) as f64;
+    let share = |&count: &u64| format!("{count} ({:.0}%)", 100.0 * count as f64 / total);
+    counts.iter().map(share).collect::<Vec<_>>().join(", ")
 }

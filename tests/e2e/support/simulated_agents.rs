@@ -32,6 +32,8 @@ static AGENT_THREADS: LazyLock<LocalPoolHandle> = LazyLock::new(|| LocalPoolHand
 #[derive(Default)]
 pub struct SimulatedFleet {
     pub agents: Vec<Arc<SimulatedAgent>>,
+    /// The number in the first agent's name, for a fleet that is a part of a larger one.
+    pub first_number: usize,
     shared: Arc<FleetState>,
     tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -73,7 +75,8 @@ impl SimulatedFleet {
         token: Option<&str>,
         make_identity: impl Fn(&ClusterName, &PrivateKey) -> Option<SiteIdentity>,
     ) {
-        let name = format!("site-{}", self.agents.len()).parse().unwrap();
+        let number = self.first_number + self.agents.len();
+        let name = format!("site-{number}").parse().unwrap();
         let key = PrivateKey::generate().unwrap();
         let empty_report = Report {
             is_complete: true,
