@@ -1,8 +1,8 @@
 //! Calls between the replicas of one hub, through which they share the work of planning.
 //!
-//! [`Peers::live`] lists the replicas that can help, and [`PeerReplica::expand`] hands one of them a
-//! request. That replica passes it to the function from [`Peers::set_handler`]. Requests and answers
-//! are just bytes here. `exchange` carries them.
+//! [`Peers::live`] lists the replicas that can help, and [`PeerReplica::expand`] hands one of them
+//! a request. That replica passes it to the function from [`Peers::set_handler`]. Requests and
+//! answers are just bytes here. `exchange` carries them.
 //!
 //! Both ends prove in TLS that they hold the hub's CA. The caller does so with a certificate of the
 //! role `replica`, which it issues to itself for each connection.
@@ -160,9 +160,9 @@ impl PeerReplica {
         }))
     }
 
-    /// Has the replica's handler answer `request`. The handler may take any time, but a replica that
-    /// is dead or frozen fails the call within seconds. After a failure, which is logged here, the
-    /// caller should do the work itself. Dropping the future stops the handler.
+    /// Has the replica's handler answer `request`. The handler may take any time, but a replica
+    /// that is dead or frozen fails the call within seconds. After a failure, which is logged here,
+    /// the caller should do the work itself. Dropping the future stops the handler.
     pub async fn expand(&self, request: Vec<u8>) -> Result<Vec<u8>> {
         if request.len() > MAX_BYTES {
             return Err(PeerError::TooLarge.into());

@@ -1,5 +1,7 @@
 //! The ways in which a call to the hub can fail. This is where a gRPC status becomes a typed error.
 
+use std::error::Error;
+use std::io;
 use std::path::PathBuf;
 
 use tonic::{Code, Status};
@@ -11,7 +13,7 @@ use crate::net::{InvalidHubUrl, TlsConfigError};
 use crate::trust::{self, OperatorConfig};
 
 /// A cause that is only ever shown, and never matched on.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Why the hub gave no usable answer.
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +63,7 @@ pub struct Unconfirmed {
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error(transparent)]
-    Unreadable(#[from] std::io::Error),
+    Unreadable(#[from] io::Error),
     #[error(transparent)]
     Yaml(#[from] yaml::Error),
     #[error("it is not an operator config, with hubs, ca, certificate and key")]
@@ -83,8 +85,8 @@ impl From<Status> for ClientError {
         }
 
         // A status has a source only if tonic made it on this side, from a transport error.
-        if let Some(cause) = std::error::Error::source(&status) {
-            let cause = root_cause(cause);
+        if let Some(cause) = status.source() {
+            let cause = describe_break(cause);
             return Unreachable(format!("the connection to the hub broke: {cause}")).into();
         }
 
@@ -94,6 +96,18 @@ impl From<Status> for ClientError {
             _ => Self::Refused(message),
         }
     }
+}
+
+/// Says why a connection broke. For a hub that has died, rustls's own text is a link to its manual.
+fn describe_break(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let is_closed = causes
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::UnexpectedEof);
+    if is_closed {
+        return "the other end closed it".to_owned();
+    }
+    root_cause(error)
 }
 
 /// Returns the effect that the hub attaches to a refusal which a confirmation would lift. A hub
