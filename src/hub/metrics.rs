@@ -1,20 +1,22 @@
 //! What Prometheus can learn of the hub. No label names a cluster, a profile or a release, so the
 //! number of series is fixed.
 
+use futures::future::BoxFuture;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
+use tokio::task::coop::consume_budget;
 use towline_link::net::endpoints::{NotReady, Observable};
 use towline_link::wire;
 use towline_model::{Health, ReleaseState, RevisionHistory};
-use towline_plan::ChartResolution;
+use towline_plan::{ChartResolution, ClusterSummary};
 
 use crate::counters::Counters;
 use crate::hub::Hub;
-use crate::links::ObservedCluster;
 use crate::reconciler::Fleet;
+use crate::store::ClusterRow;
 
 const LINK_STATES: [&str; 3] = ["connected", "disconnected", "offline"];
 const STOP_REASONS: [&str; 2] = ["held", "paused"];
@@ -38,7 +40,20 @@ const RELEASE_STATES: [ReleaseState; 7] = [
 ];
 
 impl Observable for Hub {
-    fn metrics(&self) -> String {
+    fn metrics(&self) -> BoxFuture<'_, String> {
+        Box::pin(self.encode_metrics())
+    }
+
+    fn readiness(&self) -> Result<(), NotReady> {
+        match self.availability.outage() {
+            Some(reason) => Err(NotReady { reason }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Hub {
+    async fn encode_metrics(&self) -> String {
         let mut registry = Registry::with_prefix("towline_hub");
         registry.register(
             "build",
@@ -59,7 +74,9 @@ impl Observable for Hub {
 
         let mut gauges = FleetGauges::new();
         for row in self.store.cache.rows() {
-            gauges.count_cluster(&self.connectivity.observe(row));
+            let summary = self.connectivity.snapshot(&row).summary_of(|_| true);
+            gauges.count_cluster(&row, &summary);
+            consume_budget().await;
         }
         if let Some(fleet) = self.reconciler.last_fleet() {
             gauges.count_profiles(&fleet);
@@ -70,13 +87,6 @@ impl Observable for Hub {
         // Writing to a string does not fail.
         _ = encode(&mut text, &registry);
         text
-    }
-
-    fn readiness(&self) -> Result<(), NotReady> {
-        match self.availability.outage() {
-            Some(reason) => Err(NotReady { reason }),
-            None => Ok(()),
-        }
     }
 }
 
@@ -176,9 +186,8 @@ impl FleetGauges {
         }
     }
 
-    fn count_cluster(&mut self, observed: &ObservedCluster) {
-        let ObservedCluster { row, view, .. } = observed;
-        let link_state = if view.connected {
+    fn count_cluster(&mut self, row: &ClusterRow, summary: &ClusterSummary) {
+        let link_state = if summary.connected {
             "connected"
         } else if row.cluster.offline {
             "offline"
@@ -186,7 +195,7 @@ impl FleetGauges {
             "disconnected"
         };
         self.clusters_by_link.add(link_state);
-        self.clusters_by_health.add(view.health);
+        self.clusters_by_health.add(summary.health);
 
         if row.cluster.held {
             self.stopped_clusters.add("held");
@@ -199,7 +208,7 @@ impl FleetGauges {
         if placements.any(|placement| !placement.withheld_removals.is_empty()) {
             self.clusters_with_withheld_removals += 1;
         }
-        for release in &view.releases {
+        for release in &summary.releases {
             self.releases.add(release.state);
         }
     }

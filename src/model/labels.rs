@@ -103,13 +103,18 @@ impl LabelSelector {
     /// An empty selector matches everything, as `kubectl -l ""` does. A profile's empty
     /// `clusterSelector` selects nothing, so its callers test [`Self::is_empty`] first.
     pub fn matches(&self, labels: &Labels) -> bool {
+        self.matches_values(|key| labels.get(key))
+    }
+
+    /// Works like [`Self::matches`], for labels that are in no single map. `value_of` looks one up.
+    pub fn matches_values<'a>(&self, value_of: impl Fn(&str) -> Option<&'a String>) -> bool {
         self.match_labels
             .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
+            .all(|(key, value)| value_of(key) == Some(value))
             && self
                 .match_expressions
                 .iter()
-                .all(|requirement| requirement.matches(labels))
+                .all(|requirement| requirement.accepts(value_of(&requirement.key)))
     }
 
     /// Finds the first condition that `labels` do not satisfy. Returns that condition in selector
@@ -123,7 +128,7 @@ impl LabelSelector {
         let unmet = self
             .match_expressions
             .iter()
-            .find(|requirement| !requirement.matches(labels))?;
+            .find(|requirement| !requirement.accepts(labels.get(&requirement.key)))?;
         Some((unmet.to_string(), unmet.key.clone()))
     }
 }
@@ -215,8 +220,8 @@ impl LabelRequirement {
         Self::new(key.trim().to_owned(), operator, values.collect())
     }
 
-    fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
+    /// Returns whether the requirement holds if its label has this value, or is absent.
+    fn accepts(&self, value: Option<&String>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.contains(value));
         match self.operator {
             SelectorOperator::In => is_listed,

@@ -38,7 +38,10 @@ pub use rollout::{
     MemberCondition, PolicyStage, ProfileState, RetryOutcome, RolloutActions, RolloutClock,
     RolloutMember, RolloutPolicy,
 };
-pub use view::{ClusterSnapshot, ClusterView, ProfileCounts, ReleaseView};
+pub use view::{
+    ClusterSnapshot, ClusterSummary, ClusterView, ProfileCounts, ReleaseSummary, ReleaseView,
+    SharedStatuses,
+};
 
 #[cfg(test)]
 mod tests;

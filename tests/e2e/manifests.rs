@@ -137,7 +137,7 @@ fn oversized_or_malformed_input_is_refused_with_the_reason() {
     let small_bombs = vec![profile_with_values(&alias_bomb(15)); 5_000].join(",");
 
     for (input, message) in [
-        ("#".repeat(9 << 20), "limit of 8 MiB"),
+        ("#".repeat(33 << 20), "limit of 32 MiB"),
         ("[".repeat(200_000), "limit of 128 levels"),
         ("{\"a\":".repeat(200_000), "limit of 128 levels"),
         (profile_with_values(&large_bomb), ALIASES),

@@ -4,6 +4,7 @@
 mod metrics;
 mod readiness;
 
+use futures::future::{self, BoxFuture};
 pub use metrics::{Counters, LeaderStatus};
 pub use readiness::Readiness;
 use tokio::sync::watch;
@@ -34,7 +35,8 @@ impl Observable for Telemetry {
         }
     }
 
-    fn metrics(&self) -> String {
-        metrics::encode(&self.counters, self.leader_status.borrow().as_ref())
+    fn metrics(&self) -> BoxFuture<'_, String> {
+        let text = metrics::encode(&self.counters, self.leader_status.borrow().as_ref());
+        Box::pin(future::ready(text))
     }
 }

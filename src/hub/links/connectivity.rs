@@ -93,9 +93,20 @@ impl Connectivity {
         row: Arc<ClusterRow>,
         is_wanted: impl Fn(&ProfileName) -> bool,
     ) -> ObservedCluster {
+        let contact = self.contact(&row.cluster);
+        let view = self.snapshot_with(&row, &contact).view_of(is_wanted);
+        ObservedCluster { row, contact, view }
+    }
+
+    /// Returns what is known of the cluster, from which a summary is cheaper to make than a view.
+    pub fn snapshot<'a>(&self, row: &'a ClusterRow) -> ClusterSnapshot<'a> {
+        self.snapshot_with(row, &self.contact(&row.cluster))
+    }
+
+    /// Works like [`Self::snapshot`], for a caller that has the cluster's contact.
+    pub fn snapshot_with<'a>(&self, row: &'a ClusterRow, contact: &Contact) -> ClusterSnapshot<'a> {
         let cluster = &row.cluster;
-        let contact = self.contact(cluster);
-        let snapshot = ClusterSnapshot {
+        ClusterSnapshot {
             plan: &row.plan.shared.outline,
             generations: &row.plan.generations,
             rules_generation: row.plan.rules_generation,
@@ -106,8 +117,6 @@ impl Connectivity {
             seconds_since_seen: contact.seconds_away(self.clock.now()),
             held: cluster.held,
             api_server_error: &cluster.agent.outage,
-        };
-        let view = snapshot.view_of(is_wanted);
-        ObservedCluster { row, contact, view }
+        }
     }
 }

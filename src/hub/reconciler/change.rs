@@ -153,6 +153,19 @@ impl Change {
             .await
     }
 
+    /// Works like [`Self::audit`] for each of `subjects`.
+    pub async fn audit_each(
+        &mut self,
+        operator: &Operator,
+        action: &str,
+        subjects: &[String],
+    ) -> store::Result<()> {
+        let now = self.now();
+        self.tx
+            .add_audit_entries(now, operator.name.as_str(), action, subjects)
+            .await
+    }
+
     /// Commits with one entry in the audit log, as [`Self::audit`] describes it.
     pub async fn commit_as(
         mut self,

@@ -2,7 +2,7 @@
 //! none.
 
 use towline_model::text::one_line;
-use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseState, ReleaseStatus};
+use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseState, ReleaseStatus, Report};
 
 use crate::event;
 use crate::store::{Cluster, ClusterRow, Event};
@@ -10,12 +10,12 @@ use crate::store::{Cluster, ClusterRow, Event};
 /// The limit for one report, so that one site cannot push all other events out of the log.
 const MAX_RELEASE_EVENTS: usize = 50;
 
-/// Returns the events for what a report has changed between two states of a cluster's row.
-pub fn health_events(old: &ClusterRow, new: &ClusterRow, now: i64) -> Vec<Event> {
-    let mut events: Vec<_> = new
-        .statuses
-        .iter()
-        .filter_map(|(key, status)| release_event(old, key, status, now))
+/// Returns the events for what `report` has changed between two states of a cluster's row.
+pub fn health_events(old: &ClusterRow, new: &ClusterRow, report: &Report, now: i64) -> Vec<Event> {
+    let mut events: Vec<_> = report
+        .releases
+        .keys()
+        .filter_map(|key| release_event(old, key, new.statuses.get(key)?, now))
         .take(MAX_RELEASE_EVENTS)
         .collect();
     if let Some(event) = outage_event(&old.cluster, &new.cluster, now) {

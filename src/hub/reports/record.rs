@@ -12,7 +12,7 @@ use super::{alerts, warnings};
 use crate::access::require_cluster_key;
 use crate::error::{Error, LinkError, Result};
 use crate::reconciler::{Change, Reconciler};
-use crate::store::{self, AgentFacts, CloneSighting, Cluster, ClusterRow, Event, Tx};
+use crate::store::{self, CloneSighting, Cluster, ClusterRow, Event, Tx};
 
 /// What became of one report in a transaction that is still usable.
 pub enum ReportOutcome {
@@ -73,7 +73,7 @@ pub async fn record_report(
     change.tx.save_statuses(&old.name, report, now);
     change.tx.save_cluster(cluster);
     if let Some(new_row) = change.tx.row(&old.name) {
-        for event in alerts::health_events(row, &new_row, now) {
+        for event in alerts::health_events(row, &new_row, report, now) {
             change.add_event(event);
         }
     }
@@ -123,17 +123,22 @@ async fn is_known_stamp(tx: &mut Tx, row: &ClusterRow, stamp: &Stamp) -> store::
 
 /// Copies what the agent says of itself and of its cluster into the cluster's record.
 fn update_facts(cluster: &mut Cluster, pending: &PendingReport, now: i64) {
-    let facts_of_hello = ClusterFacts {
-        kubernetes_version: pending.agent.kubernetes_version.clone(),
-        ..ClusterFacts::default()
-    };
-    let facts = cluster.attributes.facts.updated_with(&facts_of_hello);
-    cluster.attributes.facts = facts.updated_with(&pending.report.facts);
-    cluster.agent = AgentFacts {
-        kubernetes_version: cluster.attributes.facts.kubernetes_version.clone(),
-        ..pending.agent.clone()
-    };
-    cluster.reported = pending.report.stamp.clone();
+    // Nearly every report repeats the facts of the one before, which are then not copied.
+    let reported_facts = &pending.report.facts;
+    if cluster.attributes.facts != *reported_facts || reported_facts.kubernetes_version.is_empty() {
+        let facts_of_hello = ClusterFacts {
+            kubernetes_version: pending.agent.kubernetes_version.clone(),
+            ..ClusterFacts::default()
+        };
+        let facts = cluster.attributes.facts.updated_with(&facts_of_hello);
+        cluster.attributes.facts = facts.updated_with(reported_facts);
+    }
+    if cluster.agent != pending.agent {
+        cluster.agent = pending.agent.clone();
+    }
+    let version = &cluster.attributes.facts.kubernetes_version;
+    cluster.agent.kubernetes_version.clone_from(version);
+    cluster.reported.clone_from(&pending.report.stamp);
     cluster.sequence = pending.journal_sequence;
     cluster.last_seen = Some(now);
 }

@@ -48,7 +48,7 @@ const MAX_ENROLMENT_MESSAGE_BYTES: usize = 16 << 10;
 const MAX_RELAY_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_AGENT_MESSAGE_BYTES: usize = 16 << 20;
 /// This allows the largest `apply`, with room for the names of its files.
-const MAX_ADMIN_MESSAGE_BYTES: usize = manifest::MAX_TOTAL_BYTES + (4 << 20);
+const MAX_ADMIN_MESSAGE_BYTES: usize = manifest::MAX_TOTAL_BYTES + (64 << 20);
 
 /// Serves all services over TLS on `sockets`, until the hub is asked to stop and its calls end.
 pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::Result<()> {

@@ -75,15 +75,24 @@ impl Tx {
     }
 
     async fn delete_old_issued_assignments(&mut self) -> Result<()> {
-        let delete = "DELETE FROM issued_assignments WHERE cluster = $1 AND counter < $2";
+        let mut limits = Vec::new();
         for row in self.rows() {
             let oldest_kept = row.cluster.reported.counter as i64 - ASSIGNMENTS_KEPT;
             if oldest_kept > 0 {
-                let name = row.cluster.name.as_str();
-                self.db.execute(delete, args![name, oldest_kept]).await?;
+                limits.push(args![row.cluster.name.as_str(), oldest_kept]);
             }
         }
-        Ok(())
+
+        let delete = if self.db.is_postgres() {
+            "DELETE FROM issued_assignments USING (VALUES ..) AS kept \
+             WHERE cluster = kept.column1 AND counter < kept.column2"
+        } else {
+            // SQLite has no join in a deletion.
+            "DELETE FROM issued_assignments WHERE (cluster, counter, id) IN ( \
+             SELECT cluster, counter, id FROM (VALUES ..) AS kept CROSS JOIN issued_assignments \
+             WHERE cluster = kept.column1 AND counter < kept.column2)"
+        };
+        self.db.execute_batched(delete, limits).await
     }
 
     async fn delete_tokens_expired_before(&mut self, cutoff: i64) -> Result<()> {

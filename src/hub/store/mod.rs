@@ -59,8 +59,9 @@ pub use records::{
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, ApplySet, AuditEntry, ChangedDocuments, Event, NewPart, NewShape, SiteInventory,
-    StoredObject, StoredToken, TokenState, UnconfirmedCredential, document_label,
+    Applicant, ApplySet, AuditEntry, ChangedDocuments, Difference, Event, KindVersion, NewPart,
+    NewShape, ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState,
+    UnconfirmedCredential, document_label,
 };
 pub use transaction::Tx;
 

@@ -10,9 +10,9 @@ use postgres::Postgres;
 use tempfile::TempDir;
 use towline_model::{
     Assignment, CatalogEntry, Census, ChartRef, ClusterName, Digest, Labels, Plan, Release,
-    ReleaseContent, ReleaseKey, ReleaseStatuses, Report, Secret, SecretRef, Sensitive, Stamp,
-    Values,
+    ReleaseContent, ReleaseKey, Report, Secret, SecretRef, Sensitive, Stamp, Values,
 };
+use towline_plan::SharedStatuses;
 
 use super::connection::{Pools, args};
 use super::schema::all_tables;
@@ -42,6 +42,8 @@ macro_rules! test_on_both_databases {
         }
     };
 }
+
+mod batches;
 
 test_on_both_databases! {
     a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list,
@@ -189,7 +191,7 @@ async fn commit_clusters(store: &Store, numbers: Range<u64>, values: &str, relea
 struct ClusterContent {
     cluster: Cluster,
     assignment: Assignment,
-    statuses: ReleaseStatuses,
+    statuses: SharedStatuses,
 }
 
 async fn read_clusters(store: &Store) -> Vec<ClusterContent> {
@@ -199,7 +201,7 @@ async fn read_clusters(store: &Store) -> Vec<ClusterContent> {
         clusters.push(ClusterContent {
             cluster: Cluster::clone(&row.cluster),
             assignment: tx.assignment(&row).await.unwrap(),
-            statuses: ReleaseStatuses::clone(&row.statuses),
+            statuses: SharedStatuses::clone(&row.statuses),
         });
     }
     clusters
@@ -328,14 +330,14 @@ async fn clusters_come_back_as_they_were_committed(location: &DatabaseLocation) 
 
     let mut committed = store.write().await.unwrap();
     committed
-        .delete_cluster(&"c1".parse().unwrap())
+        .delete_clusters(&["c1".parse().unwrap()])
         .await
         .unwrap();
     committed.commit().await.unwrap();
 
     let mut abandoned = store.write().await.unwrap();
     abandoned
-        .delete_cluster(&"c2".parse().unwrap())
+        .delete_clusters(&["c2".parse().unwrap()])
         .await
         .unwrap();
     drop(abandoned);
@@ -445,7 +447,9 @@ async fn writes_keep_every_checksum(location: &DatabaseLocation) {
         tx.add_event(Event::new(round, "c1", false, "Test", "the same"));
         if round == 2 {
             assert!(tx.delete_object::<ApplySet>("git").await.unwrap());
-            tx.delete_cluster(&cluster).await.unwrap();
+            tx.delete_clusters(std::slice::from_ref(&cluster))
+                .await
+                .unwrap();
             let deleted_archives = tx
                 .collect_garbage(&BTreeSet::new(), much_later, 10)
                 .await

@@ -10,7 +10,7 @@ use super::cache::{CacheCounters, ClusterCache, ClusterEdits};
 use super::commit_log::{self, CommitFlags};
 use super::connection::{SqlTx, Value};
 use super::integrity::{Checksums, HistoryMark, Integrity};
-use super::tables::{ChangedDocuments, UnconfirmedSites};
+use super::tables::{ChangedDocuments, PendingObjects, UnconfirmedSites};
 use super::{DataKey, Error, Event, Result, Store};
 
 /// A transaction, which gives a consistent view of the database. Dropping it without calling
@@ -33,6 +33,8 @@ pub struct Tx {
     pub(super) changed_documents: ChangedDocuments,
     /// The rows that the commit will add to `issued_assignments`.
     pub(super) pending_issued: Vec<Vec<Value>>,
+    /// The rows that the commit will write to `objects`.
+    pub(super) pending_objects: PendingObjects,
     /// The events that the commit will add.
     pub(super) pending_events: Vec<Event>,
     /// What kinds of thing this transaction has changed so far.
@@ -58,6 +60,7 @@ impl Tx {
             cluster_edits: ClusterEdits::new(),
             changed_documents: ChangedDocuments::new(),
             pending_issued: Vec::new(),
+            pending_objects: PendingObjects::new(),
             pending_events: Vec::new(),
             flags: CommitFlags::NONE,
             written_plans: BTreeSet::new(),
@@ -109,6 +112,7 @@ impl Tx {
         let commit = commit_log::append(&mut self.db, version, flags).await?;
         self.write_cluster_edits(version).await?;
         self.write_issued_assignments().await?;
+        self.write_pending_objects().await?;
         self.write_events().await?;
         self.write_checksums(version).await?;
 

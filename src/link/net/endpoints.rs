@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -29,8 +30,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// A process that reports on itself.
 pub trait Observable: Sync {
-    /// Its metrics, in the OpenMetrics text format.
-    fn metrics(&self) -> String;
+    /// Its metrics, in the OpenMetrics text format. Other requests are served while they are made.
+    fn metrics(&self) -> BoxFuture<'_, String>;
 
     /// Whether it is ready.
     fn readiness(&self) -> Result<(), NotReady>;
@@ -115,8 +116,8 @@ async fn serve_connection(
     process: &dyn Observable,
 ) {
     let service = service_fn(|request: Request<_>| {
-        let response = respond(request.uri().path(), process);
-        std::future::ready(Ok::<_, Infallible>(response))
+        let path = request.uri().path().to_owned();
+        async move { Ok::<_, Infallible>(respond(&path, process).await) }
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -129,9 +130,9 @@ async fn serve_connection(
     }
 }
 
-fn respond(path: &str, process: &dyn Observable) -> Response<String> {
+async fn respond(path: &str, process: &dyn Observable) -> Response<String> {
     match path {
-        "/metrics" => response(StatusCode::OK, OPEN_METRICS, process.metrics()),
+        "/metrics" => response(StatusCode::OK, OPEN_METRICS, process.metrics().await),
         "/healthz" => line_response(StatusCode::OK, "ok"),
         "/readyz" => match process.readiness() {
             Ok(()) => line_response(StatusCode::OK, "ok"),

@@ -3,9 +3,10 @@
 use std::fmt;
 
 /// The limit on the size of one file.
-pub const MAX_FILE_BYTES: usize = 8 << 20;
-/// The limit on the size of all the files of one `apply`.
-pub const MAX_TOTAL_BYTES: usize = 32 << 20;
+pub const MAX_FILE_BYTES: usize = 32 << 20;
+/// The limit on the size of all the files of one `apply`. It has room for 100,000 clusters, each
+/// with a manifest and a Secret.
+pub const MAX_TOTAL_BYTES: usize = 256 << 20;
 
 const MAX_PROBLEMS_SHOWN: usize = 20;
 

@@ -90,9 +90,10 @@ impl Site {
 
     fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
         let generations = generations(&self.plan);
+        let reported = self.reported.clone().into();
         let snapshot = ClusterSnapshot {
             connected: self.connected,
-            ..connected_snapshot(&self.plan, &generations, &self.reported)
+            ..connected_snapshot(&self.plan, &generations, &reported)
         };
         snapshot.view_of(is_wanted)
     }
@@ -135,7 +136,7 @@ pub fn generations(plan: &Plan) -> Vec<u64> {
 pub fn connected_snapshot<'a>(
     plan: &'a Plan,
     generations: &'a [u64],
-    reported: &'a ReleaseStatuses,
+    reported: &'a crate::SharedStatuses,
 ) -> ClusterSnapshot<'a> {
     ClusterSnapshot {
         plan,

@@ -56,7 +56,7 @@ fn only_a_connected_clusters_report_on_the_current_generation_counts_as_healthy(
     let generations = generations(&plan);
     for case in cases {
         let name = case.name;
-        let reported = report("a", case.reported_generation, ReleaseState::Applied);
+        let reported = report("a", case.reported_generation, ReleaseState::Applied).into();
         let snapshot = ClusterSnapshot {
             connected: case.connected,
             held: case.held,
@@ -65,7 +65,12 @@ fn only_a_connected_clusters_report_on_the_current_generation_counts_as_healthy(
         };
         let view = snapshot.view();
         let mut counts = ProfileCounts::default();
-        counts.add(&"p".parse().unwrap(), &ProfilePlacement::default(), &view);
+        let summary = snapshot.summary_without_orphans(|_| true);
+        counts.add(
+            &"p".parse().unwrap(),
+            &ProfilePlacement::default(),
+            &summary,
+        );
 
         let release = &view.releases[0];
         assert_eq!((release.state, release.health), case.expected, "{name}");

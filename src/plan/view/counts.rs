@@ -2,7 +2,7 @@
 
 use towline_model::{Health, ProfileName, ProfilePlacement, ReleaseState};
 
-use super::status::{ClusterView, ReleaseView};
+use super::summary::{ClusterSummary, ReleaseSummary};
 
 /// Numbers of clusters, for one profile. A cluster can count in several of them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,15 +27,16 @@ impl ProfileCounts {
         &mut self,
         profile: &ProfileName,
         placement: &ProfilePlacement,
-        cluster: &ClusterView,
+        cluster: &ClusterSummary,
     ) {
-        let releases = || cluster.releases_of(profile);
+        let of_profile = cluster.releases_of(profile);
+        let releases = || of_profile.clone();
         let is_applied = placement.behind_reason.is_empty()
             && releases().all(|release| release.state == ReleaseState::Applied);
         let is_healthy = is_applied
             && cluster.connected
             && releases().all(|release| release.health == Health::Healthy);
-        let has_failed = releases().any(ReleaseView::has_failed);
+        let has_failed = releases().any(ReleaseSummary::has_failed);
         let is_degraded = !has_failed && releases().any(is_applied_but_degraded);
 
         self.matched += 1;
@@ -47,7 +48,7 @@ impl ProfileCounts {
     }
 }
 
-fn is_applied_but_degraded(release: &ReleaseView) -> bool {
+fn is_applied_but_degraded(release: &ReleaseSummary) -> bool {
     release.state == ReleaseState::Applied
         && matches!(release.health, Health::Degraded | Health::Missing)
 }

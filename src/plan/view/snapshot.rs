@@ -1,15 +1,15 @@
-//! Builds a cluster's view from what the hub knows of it.
+//! Builds a cluster's summary and its view from what the hub knows of it.
 
 use std::collections::BTreeSet;
 
 use towline_model::text::format_age;
 use towline_model::{
-    Health, Plan, ProfileName, Release, ReleaseKey, ReleaseState, ReleaseStatus, ReleaseStatuses,
-    WaitingRelease,
+    Health, Plan, ProfileName, ReleaseKey, ReleaseState, ReleaseStatus, WaitingRelease,
 };
 
 use super::status::{ClusterView, ReleaseView};
-use crate::assign::DRY_RUN_REASON;
+use super::statuses::SharedStatuses;
+use super::summary::{ClusterSummary, Origin, ReleaseSummary};
 
 const CLUSTER_HELD_MESSAGE: &str = "the cluster is held, because it runs an assignment that this \
     hub never issued; see `towline resume cluster NAME --dry-run`";
@@ -26,7 +26,7 @@ pub struct ClusterSnapshot<'a> {
     /// The counter of the cluster's assignment in which the HealthRules last changed.
     pub rules_generation: u64,
     /// The last status that the agent reported for each release.
-    pub reported: &'a ReleaseStatuses,
+    pub reported: &'a SharedStatuses,
     /// The counter of the assignment that the site has.
     pub reported_counter: u64,
     pub connected: bool,
@@ -41,121 +41,111 @@ pub struct ClusterSnapshot<'a> {
     pub api_server_error: &'a str,
 }
 
-impl ClusterSnapshot<'_> {
-    /// The status of the cluster, with all of its releases.
-    pub fn view(&self) -> ClusterView {
-        self.view_of(|_| true)
+/// Summaries, in which the state and the health of each release are decided.
+impl<'a> ClusterSnapshot<'a> {
+    /// The summary of the cluster as if it had only the releases of the profiles for which
+    /// `is_wanted` holds. Its health goes by those alone.
+    pub fn summary_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterSummary<'a> {
+        let mut releases = self.planned_releases(&is_wanted);
+        self.add_orphans(&mut releases, &is_wanted);
+        self.summarise(releases)
     }
 
-    /// The status of the cluster as if it had only the releases of the profiles for which
-    /// `is_wanted` holds. Its health goes by those alone.
-    pub fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
-        let mut releases = self.list_releases(is_wanted);
-        for release in &mut releases {
-            self.add_withheld_note(release);
-            if !self.connected {
-                release.health = Health::Unknown;
-                release.message = joined(&self.describe_silence(release), &release.message);
-            } else if !self.api_server_error.is_empty() {
-                release.health = Health::Unknown;
-                release.message = self.api_server_error.to_owned();
-            }
-        }
-        releases.sort_by(|a, b| (&a.profile, &a.key).cmp(&(&b.profile, &b.key)));
+    /// Works like [`Self::summary_of`], but leaves the orphans out. It therefore looks at no report
+    /// about the releases of other profiles.
+    pub fn summary_without_orphans(
+        &self,
+        is_wanted: impl Fn(&ProfileName) -> bool,
+    ) -> ClusterSummary<'a> {
+        self.summarise(self.planned_releases(is_wanted))
+    }
 
+    fn summarise(&self, mut releases: Vec<ReleaseSummary<'a>>) -> ClusterSummary<'a> {
+        releases.sort_by_key(|release| (release.profile, release.key));
         let health = if self.connected && self.api_server_error.is_empty() {
-            let healths = releases.iter().map(ReleaseView::health_for_cluster);
+            let healths = releases.iter().map(ReleaseSummary::health_for_cluster);
             healths.max().unwrap_or(Health::Healthy)
         } else {
+            for release in &mut releases {
+                release.health = Health::Unknown;
+            }
             Health::Unknown
         };
-        ClusterView {
+        ClusterSummary {
             connected: self.connected,
             health,
             releases,
         }
     }
 
-    /// Lists the waiting releases, the assigned ones, the removals and the orphans.
-    fn list_releases(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> Vec<ReleaseView> {
+    /// Lists the waiting releases, the assigned ones and the removals.
+    fn planned_releases(
+        &self,
+        is_wanted: impl Fn(&ProfileName) -> bool,
+    ) -> Vec<ReleaseSummary<'a>> {
         let assignment = &self.plan.assignment;
-        let mut views = Vec::new();
-
-        // If a release's owner has a change waiting, that is shown in place of the old version.
-        let mut shown_as_waiting = BTreeSet::new();
+        let mut releases = Vec::new();
         for waiting in &self.plan.waiting {
-            if waiting.is_owner {
-                shown_as_waiting.insert(&waiting.key);
-            }
             if is_wanted(&waiting.profile) {
-                views.push(self.waiting_view(waiting));
+                releases.push(self.waiting_release(waiting));
             }
         }
-        let is_shown = |key, profile| is_wanted(profile) && !shown_as_waiting.contains(key);
 
+        let shown_as_waiting = self.shown_as_waiting();
+        let is_shown = |key, profile| is_wanted(profile) && !shown_as_waiting.contains(key);
         let mut generations = self.generations.iter().copied();
         for (release, generation) in assignment.releases.iter().zip(&mut generations) {
             if is_shown(&release.key, &release.profile) {
-                views.push(self.assigned_view(release, generation));
+                let origin = Origin::Assigned(release, generation);
+                releases.push(self.ordered_release(&release.key, &release.profile, origin));
             }
         }
         for (removal, generation) in assignment.removals.iter().zip(generations) {
             if is_shown(&removal.key, &removal.profile) {
-                let state = ReleaseState::Removing;
-                views.push(self.ordered_view(&removal.key, &removal.profile, generation, state));
+                let origin = Origin::Removal(generation);
+                releases.push(self.ordered_release(&removal.key, &removal.profile, origin));
             }
         }
-        for (key, report) in self.reported {
-            if is_shown(key, &report.profile) && self.is_orphan(key, report) {
-                views.push(orphan_view(key, report));
-            }
-        }
-        views
+        releases
     }
 
-    fn waiting_view(&self, waiting: &WaitingRelease) -> ReleaseView {
+    /// The releases whose owner has a change waiting. That is shown in place of the old version.
+    fn shown_as_waiting(&self) -> BTreeSet<&'a ReleaseKey> {
+        let owned = self.plan.waiting.iter().filter(|waiting| waiting.is_owner);
+        owned.map(|waiting| &waiting.key).collect()
+    }
+
+    fn waiting_release(&self, waiting: &'a WaitingRelease) -> ReleaseSummary<'a> {
         // If another profile owns the release, the report is about that profile's version.
         let report = self.reported.get(&waiting.key).filter(|_| waiting.is_owner);
-        let view = ReleaseView::new(
-            &waiting.key,
-            &waiting.profile,
+        ReleaseSummary {
+            key: &waiting.key,
+            profile: &waiting.profile,
+            state: waiting.state,
+            health: report.map_or(Health::Missing, |report| report.health),
+            message: &waiting.reason,
             report,
-            waiting.state,
-            &waiting.reason,
-        );
-        ReleaseView {
-            chart: waiting.chart.clone(),
-            version: waiting.version.clone(),
-            // A stored plan marks a preview in no other way.
-            is_preview: waiting.reason.starts_with(DRY_RUN_REASON),
-            ..view
+            origin: Origin::Waiting(waiting),
         }
     }
 
-    fn assigned_view(&self, release: &Release, generation: u64) -> ReleaseView {
-        let state = ReleaseState::Pending;
-        ReleaseView {
-            chart: release.content.encoded_chart().name.clone(),
-            version: release.content.encoded_chart().version.clone(),
-            digest: Some(release.content.encoded_chart().digest),
-            ..self.ordered_view(&release.key, &release.profile, generation, state)
-        }
-    }
-
-    /// The view of a release or a removal that is in the assignment. It has `unreported_state`
-    /// until the agent reports on this `generation`.
-    fn ordered_view(
+    /// Sums up a release or a removal that is in the assignment. It is `Pending` or `Removing`
+    /// until the agent reports on its generation.
+    fn ordered_release(
         &self,
-        key: &ReleaseKey,
-        profile: &ProfileName,
-        generation: u64,
-        unreported_state: ReleaseState,
-    ) -> ReleaseView {
+        key: &'a ReleaseKey,
+        profile: &'a ProfileName,
+        origin: Origin<'a>,
+    ) -> ReleaseSummary<'a> {
+        let unreported_state = match origin {
+            Origin::Removal(_) => ReleaseState::Removing,
+            _ => ReleaseState::Pending,
+        };
         let report = self.reported.get(key);
         let current_report = report.filter(|report| {
-            report.generation == generation && report.state != ReleaseState::Removed
+            report.generation == origin.generation() && report.state != ReleaseState::Removed
         });
-        let (state, message) = if self.held {
+        let (state, mut message) = if self.held {
             (ReleaseState::Blocked, CLUSTER_HELD_MESSAGE)
         } else if let Some(report) = current_report {
             (report.state, report.message.as_str())
@@ -166,23 +156,87 @@ impl ClusterSnapshot<'_> {
             (unreported_state, message)
         };
 
-        let mut view = ReleaseView::new(key, profile, report, state, message);
-        view.generation = generation;
+        let mut health = report.map_or(Health::Missing, |report| report.health);
         if state == ReleaseState::Applied && self.reported_counter < self.rules_generation {
-            view.health = Health::Progressing;
-            view.message = "waiting for the agent to receive the changed HealthRules".to_owned();
+            health = Health::Progressing;
+            message = "waiting for the agent to receive the changed HealthRules";
         }
         // The health of the version before says nothing about this one.
-        if state == ReleaseState::Pending && view.health == Health::Healthy {
-            view.health = Health::Progressing;
+        if state == ReleaseState::Pending && health == Health::Healthy {
+            health = Health::Progressing;
         }
-        view
+        ReleaseSummary {
+            key,
+            profile,
+            state,
+            health,
+            message,
+            report,
+            origin,
+        }
+    }
+
+    /// Adds the orphans to the planned `releases`.
+    fn add_orphans(
+        &self,
+        releases: &mut Vec<ReleaseSummary<'a>>,
+        is_wanted: impl Fn(&ProfileName) -> bool,
+    ) {
+        // On most clusters every report is about a release of the assignment.
+        let explained_reports = releases.iter().filter(|release| {
+            release.report.is_some() && !matches!(release.origin, Origin::Waiting(_))
+        });
+        if explained_reports.count() == self.reported.len() {
+            return;
+        }
+
+        let shown_as_waiting = self.shown_as_waiting();
+        for (key, report) in self.reported.iter() {
+            if is_wanted(&report.profile)
+                && !shown_as_waiting.contains(key)
+                && self.is_orphan(key, report)
+            {
+                releases.push(orphan(key, report));
+            }
+        }
     }
 
     /// Whether the site has something of a release that is not in its assignment.
     fn is_orphan(&self, key: &ReleaseKey, report: &ReleaseStatus) -> bool {
         let has_objects = report.installed.is_some() || report.state == ReleaseState::Orphaned;
         has_objects && self.plan.assignment.keys().all(|listed| listed != key)
+    }
+}
+
+/// Views, which add the messages and the reports' details to a summary.
+impl ClusterSnapshot<'_> {
+    /// The status of the cluster, with all of its releases.
+    pub fn view(&self) -> ClusterView {
+        self.view_of(|_| true)
+    }
+
+    /// The status of the cluster as if it had only the releases of the profiles for which
+    /// `is_wanted` holds. Its health goes by those alone.
+    pub fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
+        let summary = self.summary_of(is_wanted);
+        let releases = summary.releases.iter();
+        ClusterView {
+            connected: summary.connected,
+            health: summary.health,
+            releases: releases.map(|release| self.release_view(release)).collect(),
+        }
+    }
+
+    /// The full status of one release from a summary of this snapshot.
+    pub fn release_view(&self, summary: &ReleaseSummary) -> ReleaseView {
+        let mut release = ReleaseView::new(summary);
+        self.add_withheld_note(&mut release);
+        if !self.connected {
+            release.message = joined(&self.describe_silence(&release), &release.message);
+        } else if !self.api_server_error.is_empty() {
+            release.message = self.api_server_error.to_owned();
+        }
+        release
     }
 
     /// Says so if the release, or some of its objects, are withheld from removal.
@@ -213,14 +267,21 @@ impl ClusterSnapshot<'_> {
     }
 }
 
-fn orphan_view(key: &ReleaseKey, report: &ReleaseStatus) -> ReleaseView {
+fn orphan<'a>(key: &'a ReleaseKey, report: &'a ReleaseStatus) -> ReleaseSummary<'a> {
     let message = if report.held {
         &report.message
     } else {
         ORPHAN_MESSAGE
     };
-    let state = ReleaseState::Orphaned;
-    ReleaseView::new(key, &report.profile, Some(report), state, message)
+    ReleaseSummary {
+        key,
+        profile: &report.profile,
+        state: ReleaseState::Orphaned,
+        health: report.health,
+        message,
+        report: Some(report),
+        origin: Origin::Orphan,
+    }
 }
 
 /// Joins two messages, either of which may be empty.

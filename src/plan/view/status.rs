@@ -5,6 +5,8 @@ use towline_model::{
     UnhealthyObject,
 };
 
+use super::summary::{Origin, ReleaseSummary};
+
 /// The status of one cluster.
 pub struct ClusterView {
     pub connected: bool,
@@ -16,16 +18,6 @@ pub struct ClusterView {
 }
 
 impl ClusterView {
-    /// The first release that gives the cluster its health. `None` if the cluster is healthy.
-    pub fn worst_release(&self) -> Option<&ReleaseView> {
-        if self.health == Health::Healthy {
-            return None;
-        }
-        self.releases
-            .iter()
-            .find(|release| release.health_for_cluster() == self.health)
-    }
-
     /// The releases that `profile` answers for. It does not answer for its orphans.
     pub(crate) fn releases_of(&self, profile: &ProfileName) -> impl Iterator<Item = &ReleaseView> {
         self.releases.iter().filter(move |release| {
@@ -94,36 +86,43 @@ impl ReleaseView {
         }
     }
 
-    /// Makes a view with the given state and message. All else is from the last `report`.
-    pub(super) fn new(
-        key: &ReleaseKey,
-        profile: &ProfileName,
-        report: Option<&ReleaseStatus>,
-        state: ReleaseState,
-        message: &str,
-    ) -> Self {
+    /// Copies a summary, with the chart that it is about and the details of its last report.
+    pub(super) fn new(summary: &ReleaseSummary) -> Self {
         let mut view = Self {
-            key: key.clone(),
-            profile: profile.clone(),
+            key: summary.key.clone(),
+            profile: summary.profile.clone(),
             chart: String::new(),
             version: String::new(),
             digest: None,
-            generation: 0,
-            state,
-            health: Health::Missing,
-            message: message.to_owned(),
+            generation: summary.origin.generation(),
+            state: summary.state,
+            health: summary.health,
+            message: summary.message.to_owned(),
             reported_reason: None,
             findings: Vec::new(),
             installed: None,
             drifted: false,
             held: false,
-            is_preview: false,
+            is_preview: summary.is_preview(),
             reported_health: None,
             reported_generation: 0,
             since: 0,
         };
-        if let Some(report) = report {
+        if let Some(report) = summary.report {
             view.copy_from(report);
+        }
+        match summary.origin {
+            Origin::Waiting(waiting) => {
+                view.chart.clone_from(&waiting.chart);
+                view.version.clone_from(&waiting.version);
+            }
+            Origin::Assigned(release, _) => {
+                let chart = release.content.encoded_chart();
+                view.chart.clone_from(&chart.name);
+                view.version.clone_from(&chart.version);
+                view.digest = Some(chart.digest);
+            }
+            Origin::Removal(_) | Origin::Orphan => {}
         }
         view
     }
@@ -133,7 +132,6 @@ impl ReleaseView {
             self.chart = installed.chart.clone();
             self.version = installed.version.clone();
         }
-        self.health = report.health;
         self.reported_reason = report.reason.clone();
         self.findings = report.unhealthy_objects.clone();
         self.installed = report.installed.clone();
@@ -142,28 +140,5 @@ impl ReleaseView {
         self.reported_health = Some(report.health);
         self.reported_generation = report.generation;
         self.since = report.history.since;
-    }
-
-    /// What the release contributes to its cluster's health. That goes by its state too: a cluster
-    /// whose old version runs well while the new one fails is not healthy.
-    pub(super) fn health_for_cluster(&self) -> Health {
-        if self.is_preview {
-            return match self.installed {
-                Some(_) => self.health,
-                None => Health::Healthy,
-            };
-        }
-        match self.state {
-            // No profile asks for an orphan, so the site is free to remove it.
-            ReleaseState::Orphaned if self.health == Health::Missing && !self.held => {
-                Health::Healthy
-            }
-            ReleaseState::Applied | ReleaseState::Orphaned => self.health,
-            ReleaseState::Failed | ReleaseState::Blocked => Health::Degraded,
-            ReleaseState::Pending
-            | ReleaseState::Applying
-            | ReleaseState::Removing
-            | ReleaseState::Removed => self.health.max(Health::Progressing),
-        }
     }
 }

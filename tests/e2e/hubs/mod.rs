@@ -11,6 +11,7 @@ mod files;
 mod fixtures;
 mod fleet;
 mod floods;
+mod large_applies;
 mod pooling;
 mod replicas;
 mod silence;

@@ -26,7 +26,7 @@ use crate::reconciler::{Confirmation, Planning};
 /// Says what applying the request's files would change.
 pub async fn diff(hub: &Hub, mut request: DiffRequest) -> Result<DiffResponse> {
     let files = std::mem::take(&mut request.files);
-    let decoded = decode_files(files).await?;
+    let decoded = decode_files(hub, files, request.set.as_ref()).await?;
     let prefetched = OnceCell::new();
     let attempt = |planning| try_diff(hub, planning, &request, &decoded, &prefetched);
     hub.reconciler.plan(attempt).await
@@ -41,13 +41,12 @@ async fn try_diff(
 ) -> Result<DiffResponse> {
     let manifests = &decoded.manifests;
     let mut warnings = decoded.warnings.clone();
-    let set = request.set.as_ref();
-    let prefetch = || Prefetched::fetch_for(hub, &planning, manifests, set);
+    let prefetch = || Prefetched::fetch_for(hub, &planning, manifests);
     let prefetched = prefetched.get_or_try_init(prefetch).await?;
 
     let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
     let baseline = Baseline::record(&mut change, None).await?;
-    let saved = save_manifests(&mut change, manifests, set, &mut warnings).await?;
+    let saved = save_manifests(&mut change, manifests, &mut warnings).await?;
     prefetched.add_to(&mut change.tx).await?;
     change.replan_affected().await?;
     warnings.extend(change.stopped_templates().await);

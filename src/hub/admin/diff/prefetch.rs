@@ -6,13 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures::future;
 use towline_artifacts::source::{ChartArchive, ChartFetch, SourceFetcher};
-use towline_link::wire::v1::SetChoice;
-use towline_model::manifest::Manifests;
 use towline_model::{CatalogEntry, ChartLookup, ChartRequest, Digest, Document, RemoteUrl, Secret};
 use towline_plan::{Catalog, ChartResolution};
 
 use crate::admin::forecast::eventual_plans;
-use crate::admin::manifests::save_manifests;
+use crate::admin::manifests::{PreparedManifests, save_manifests};
 use crate::content;
 use crate::error::Result;
 use crate::hub::Hub;
@@ -40,11 +38,10 @@ impl Prefetched {
     pub async fn fetch_for(
         hub: &Hub,
         planning: &Planning,
-        manifests: &Manifests,
-        set: Option<&SetChoice>,
+        manifests: &PreparedManifests,
     ) -> Result<Self> {
         let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
-        save_manifests(&mut change, manifests, set, &mut Vec::new()).await?;
+        save_manifests(&mut change, manifests, &mut Vec::new()).await?;
         change.replan_affected().await?;
 
         let mut requests = BTreeSet::new();

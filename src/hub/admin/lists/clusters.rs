@@ -8,18 +8,19 @@ use towline_link::wire::v1::{
 };
 use towline_model::text::list_at_most;
 use towline_model::{DocumentId, Health, ReleaseState};
-use towline_plan::Applicability;
+use towline_plan::{Applicability, ClusterSummary};
 
 use super::selection::{ClusterSelection, limit_or_max};
 use super::watch::{Items, Listing};
 use crate::error::Result;
 use crate::hub::Hub;
-use crate::links::ObservedCluster;
+use crate::links::Connectivity;
 use crate::reconciler::Fleet;
 use crate::reports::warnings;
-use crate::store::{self, Cluster, ClusterRow, Store, Tx};
+use crate::store::{self, ClusterRow, Store, Tx};
 
 const MAX_WITHHELD_NAMED: usize = 3;
+const MANIFESTS_AT_A_TIME: usize = 1_000;
 
 /// The state of one `ListClusters` call.
 pub struct ClusterListing {
@@ -58,11 +59,8 @@ impl Listing for ClusterListing {
         // be sent as deleted, and then as it was.
         let deleted = self.selection.take_deleted(&tx);
         let limit = limit_or_max(self.request.limit);
-        let mut picked = Vec::new();
-        for row in self.selection.pick(&hub.connectivity, &tx, limit) {
-            let manifest = manifest_json(&mut tx, &row.cluster).await?;
-            picked.push((row, manifest));
-        }
+        let rows = self.selection.pick(&hub.connectivity, limit, |_| 1).await;
+        let manifests = manifests_as_json(&mut tx, &rows).await?;
 
         let deletions = deleted.into_iter().map(|name| ListClustersResponse {
             cluster: None,
@@ -70,12 +68,11 @@ impl Listing for ClusterListing {
         });
         let connectivity = hub.connectivity.clone();
         let clock = hub.clock;
-        let updates = picked.into_iter().map(move |(row, manifest)| {
-            let observed = connectivity.observe(row);
-            let mut cluster = cluster_message(&observed, clock.now());
-            cluster.manifest_json = manifest.unwrap_or_default();
+        let updates = rows.into_iter().zip(manifests).map(move |(row, manifest)| {
+            let mut cluster = cluster_message(&connectivity, &row, clock.now());
+            cluster.manifest_json = manifest;
             if let Some(fleet) = &fleet {
-                cluster.profiles = profile_verdicts(fleet, &observed.row);
+                cluster.profiles = profile_verdicts(fleet, &row);
             }
             ListClustersResponse {
                 cluster: Some(cluster),
@@ -86,29 +83,48 @@ impl Listing for ClusterListing {
     }
 }
 
-/// Returns the cluster's Cluster manifest, if it has one.
-async fn manifest_json(tx: &mut Tx, cluster: &Cluster) -> store::Result<Option<String>> {
-    if !cluster.attributes.is_declared {
-        return Ok(None);
+/// Returns each cluster's Cluster manifest, or an empty text for one that has none.
+async fn manifests_as_json(tx: &mut Tx, rows: &[Arc<ClusterRow>]) -> store::Result<Vec<String>> {
+    let is_declared = |row: &ClusterRow| row.cluster.attributes.is_declared;
+    let mut manifests = Vec::with_capacity(rows.len());
+    for chunk in rows.chunks(MANIFESTS_AT_A_TIME) {
+        let ids: Vec<_> = chunk
+            .iter()
+            .filter(|row| is_declared(row))
+            .map(|row| DocumentId::of_cluster(&row.cluster.name))
+            .collect();
+        let mut documents = tx.documents(&ids).await?.into_iter();
+        for row in chunk {
+            let mut json = String::new();
+            if is_declared(row)
+                && let Some(document) = documents.next().flatten()
+            {
+                json = document.object.expose().to_string();
+            }
+            manifests.push(json);
+        }
     }
-    let document = tx.document(&DocumentId::of_cluster(&cluster.name)).await?;
-    Ok(document.map(|document| document.object.expose().to_string()))
+    Ok(manifests)
 }
 
 /// Converts a cluster to the message that `get`, `describe` and the web page read. The caller fills
 /// in `manifest_json` and `profiles`.
-fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
-    let ObservedCluster { row, contact, view } = observed;
+fn cluster_message(connectivity: &Connectivity, row: &ClusterRow, now: i64) -> v1::Cluster {
     let cluster = &row.cluster;
+    let contact = connectivity.contact(cluster);
+    let snapshot = connectivity.snapshot_with(row, &contact);
+    let summary = snapshot.summary_of(|_| true);
     let agent = cluster.agent.clone();
-    let healthy_releases = view.releases.iter().filter(|release| {
+    let healthy_releases = summary.releases.iter().filter(|release| {
         let is_running = matches!(
             release.state,
             ReleaseState::Applied | ReleaseState::Orphaned
         );
         is_running && release.health == Health::Healthy
     });
-    let worst_release = view.worst_release().filter(|_| view.connected);
+    let worst_release = summary.worst_release().filter(|_| summary.connected);
+    let worst_release = worst_release.map(|release| snapshot.release_view(release));
+    let worst_release = worst_release.as_ref();
     let problem = worst_release.map(|release| format!("{}: {}", release.key, release.message));
     let problem_reason = worst_release.and_then(|release| release.failure_reason());
     let derived_labels = cluster
@@ -126,7 +142,7 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
         created: cluster.created,
         key_fingerprint: cluster.key.map(String::from).unwrap_or_default(),
 
-        connected: view.connected,
+        connected: summary.connected,
         last_seen: contact.last_seen.unwrap_or(0),
         offline: cluster.offline,
         receipt_acknowledged: cluster.receipt.map_or(0, |receipt| receipt.acknowledged),
@@ -136,12 +152,12 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
         held: cluster.held,
         assigned: Some((&row.plan.stamp).into()),
         reported: Some((&cluster.reported).into()),
-        health: v1::Health::from(view.health).into(),
-        releases: view.releases.len() as u32,
+        health: v1::Health::from(summary.health).into(),
+        releases: summary.releases.len() as u32,
         healthy_releases: healthy_releases.count() as u32,
         problem: problem.unwrap_or_default(),
         problem_reason: problem_reason.unwrap_or_default().to_owned(),
-        warnings: cluster_warnings(observed, now),
+        warnings: cluster_warnings(row, &summary, now),
 
         agent_version: agent.version,
         agent_instance: agent.instance,
@@ -153,11 +169,10 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
     }
 }
 
-fn cluster_warnings(observed: &ObservedCluster, now: i64) -> Vec<String> {
-    let row = &observed.row;
+fn cluster_warnings(row: &ClusterRow, summary: &ClusterSummary, now: i64) -> Vec<String> {
     let mut warnings = warnings::of_cluster(&row.cluster, now);
-    for release in &observed.view.releases {
-        if release.held {
+    for release in &summary.releases {
+        if release.is_held() {
             warnings.push(format!("the release {} is held at the site", release.key));
         }
     }
@@ -201,7 +216,8 @@ pub async fn censuses(
     request: ListCensusesRequest,
 ) -> Result<impl Stream<Item = Result<ListCensusesResponse>> + use<>> {
     let mut selection = ClusterSelection::new(&request.cluster, "", &request.selector)?;
-    let rows = selection.pick(&hub.connectivity, &hub.store.read().await?, usize::MAX);
+    hub.store.read().await?;
+    let rows = selection.pick(&hub.connectivity, usize::MAX, |_| 1).await;
 
     let store = hub.store.clone();
     let rows = stream::iter(rows).map(Ok);

@@ -1,19 +1,18 @@
 //! The list of profiles, each with a count of how its clusters are doing.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use prost::Message;
+use tokio::task::coop::consume_budget;
 use towline_link::wire::v1::{self, ListProfilesRequest, ListProfilesResponse};
 use towline_model::{Digest, LabelSelector, Profile, ProfileName};
 use towline_plan::{ChartResolution, ProfileCounts};
 
 use super::selection::selects;
 use super::watch::{Items, Listing};
-use crate::admin::common::matches_name;
 use crate::error::Result;
 use crate::hub::Hub;
-use crate::links::{Connectivity, ObservedCluster};
+use crate::links::Connectivity;
 use crate::reconciler::Fleet;
 use crate::store::{self, ClusterRow, Tx};
 
@@ -37,13 +36,51 @@ impl ProfileListing {
         })
     }
 
-    fn clusters_to_count(&self, connectivity: &Connectivity, tx: &Tx) -> Vec<Arc<ClusterRow>> {
-        let mut rows = tx.rows();
-        rows.retain(|row| selects(&self.cluster_selector, row));
-        if self.request.connected_only {
-            rows.retain(|row| connectivity.is_connected(&row.cluster));
+    /// Returns the requested profiles, each with the time at which it was first applied.
+    async fn read_profiles(&self, tx: &mut Tx) -> store::Result<Vec<(Profile, i64)>> {
+        let mut profiles = Vec::new();
+        if self.request.name.is_empty() {
+            profiles = tx.profiles_with_creation_times().await?;
+        } else if let Ok(name) = self.request.name.parse() {
+            profiles.extend(tx.profile_with_creation_time(&name).await?);
         }
-        rows
+        profiles.retain(|(profile, _)| self.profile_selector.matches(&profile.labels));
+        Ok(profiles)
+    }
+
+    /// Adds the cluster to the tally of each profile that selects it, if the request counts it.
+    fn count_cluster(
+        &self,
+        connectivity: &Connectivity,
+        row: &ClusterRow,
+        tallies: &mut BTreeMap<ProfileName, ClusterTally>,
+    ) {
+        if !selects(&self.cluster_selector, row) {
+            return;
+        }
+        let snapshot = connectivity.snapshot(row);
+        if self.request.connected_only && !snapshot.connected {
+            return;
+        }
+
+        let summary = snapshot.summary_without_orphans(|name| tallies.contains_key(name));
+        for (name, tally) in tallies {
+            let placement = match snapshot.plan.placements.get(name) {
+                Some(placement) if placement.matched => placement,
+                _ => continue,
+            };
+            tally.counts.add(name, placement, &summary);
+
+            if tally.counts.failed > 0 && tally.first_failure.is_none() {
+                let mut releases = summary.releases.iter();
+                let failed =
+                    releases.find(|release| release.profile == name && release.has_failed());
+                tally.first_failure = failed.map(|release| {
+                    let message = snapshot.release_view(release).message;
+                    format!("{}: {message}", row.cluster.name)
+                });
+            }
+        }
     }
 }
 
@@ -57,19 +94,17 @@ impl Listing for ProfileListing {
     async fn next_pass(&mut self, hub: &Hub) -> Result<Items<Self::Item>> {
         let mut tx = hub.store.read().await?;
         let fleet = hub.reconciler.fleet(&mut tx).await?;
-        let mut profiles = tx.profiles_with_creation_times().await?;
-        profiles.retain(|(profile, _)| {
-            matches_name(&self.request.name, profile.name.as_str())
-                && self.profile_selector.matches(&profile.labels)
-        });
+        let profiles = self.read_profiles(&mut tx).await?;
+        drop(tx);
 
         let mut tallies: BTreeMap<_, _> = profiles
             .iter()
             .map(|(profile, _)| (profile.name.clone(), ClusterTally::default()))
             .collect();
         if !tallies.is_empty() {
-            for row in self.clusters_to_count(&hub.connectivity, &tx) {
-                count_cluster(&hub.connectivity, row, &mut tallies);
+            for row in hub.store.cache.rows() {
+                self.count_cluster(&hub.connectivity, &row, &mut tallies);
+                consume_budget().await;
             }
         }
 
@@ -104,32 +139,6 @@ struct ClusterTally {
     counts: ProfileCounts,
     /// The first failed release's message, after the name of its cluster.
     first_failure: Option<String>,
-}
-
-/// Adds the cluster to the tally of each profile that selects it.
-fn count_cluster(
-    connectivity: &Connectivity,
-    row: Arc<ClusterRow>,
-    tallies: &mut BTreeMap<ProfileName, ClusterTally>,
-) {
-    let ObservedCluster { row, view, .. } =
-        connectivity.observe_profiles(row, |name| tallies.contains_key(name));
-    for (name, tally) in tallies {
-        let placement = match row.plan.shared.outline.placements.get(name) {
-            Some(placement) if placement.matched => placement,
-            _ => continue,
-        };
-        tally.counts.add(name, placement, &view);
-
-        if tally.counts.failed > 0 && tally.first_failure.is_none() {
-            let failed = view
-                .releases
-                .iter()
-                .find(|release| release.profile == *name && release.has_failed());
-            tally.first_failure =
-                failed.map(|release| format!("{}: {}", row.cluster.name, release.message));
-        }
-    }
 }
 
 fn profile_message(

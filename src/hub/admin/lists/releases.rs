@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_link::wire::v1::{self, ListReleasesRequest, ListReleasesResponse};
-use towline_model::{Health, Operator, OperatorRole, ReleaseState, join_hook_log};
+use towline_model::{Health, Operator, OperatorRole, ReleaseKey, ReleaseState, join_hook_log};
 
 use super::selection::{ClusterSelection, limit_or_max};
 use super::watch::{Items, Listing};
@@ -44,34 +44,47 @@ impl Listing for ReleaseListing {
     }
 
     async fn next_pass(&mut self, hub: &Hub) -> Result<Items<Self::Item>> {
-        let connectivity = hub.connectivity.clone();
-        let mut rows = self
+        hub.store.read().await?;
+        // The limit is checked between clusters, so that a page never ends in the middle of one.
+        let limit = limit_or_max(self.request.limit);
+        let count_items = |row: &ClusterRow| count_requested(&hub.connectivity, row, &self.request);
+        let rows = self
             .selection
-            .pick(&connectivity, &hub.store.read().await?, usize::MAX);
-        if self.request.connected_only {
-            rows.retain(|row| connectivity.is_connected(&row.cluster));
-        }
+            .pick(&hub.connectivity, limit, count_items)
+            .await;
 
+        let connectivity = hub.connectivity.clone();
         let request = self.request.clone();
         let shows_hook_logs = self.shows_hook_logs;
-        let mut listed = 0;
-        // The limit is checked between clusters, so that a page never ends in the middle of one.
-        let clusters = rows.into_iter().map_while(move |row| {
-            if listed >= limit_or_max(request.limit) {
-                return None;
-            }
+        let clusters = rows.into_iter().map(move |row| {
             let mut observed = observe_requested(&connectivity, row, &request);
-            listed += observed.view.releases.len();
             if shows_hook_logs {
                 add_hook_logs(&mut observed);
             }
-            Some(observed)
+            observed
         });
         let releases = clusters.flat_map(release_messages);
         Ok(Box::new(releases.map(|release| ListReleasesResponse {
             release: Some(release),
         })))
     }
+}
+
+/// Returns how many of the cluster's releases pass the request's filters.
+fn count_requested(
+    connectivity: &Connectivity,
+    row: &ClusterRow,
+    request: &ListReleasesRequest,
+) -> usize {
+    let snapshot = connectivity.snapshot(row);
+    if request.connected_only && !snapshot.connected {
+        return 0;
+    }
+    let summary = snapshot.summary_of(|name| matches_name(&request.profile, name.as_str()));
+    let releases = summary.releases.iter();
+    releases
+        .filter(|release| is_requested(request, release.key, release.state, release.health))
+        .count()
 }
 
 /// Returns the cluster with only the releases that pass the request's filters.
@@ -83,15 +96,19 @@ fn observe_requested(
     let mut observed =
         connectivity.observe_profiles(row, |name| matches_name(&request.profile, name.as_str()));
     let releases = &mut observed.view.releases;
-    releases.retain(|release| matches_name(&request.name, release.key.name.as_str()));
-    if request.unsettled {
-        releases.retain(|release| !is_settled(release.state, release.health));
-    }
+    releases.retain(|release| is_requested(request, &release.key, release.state, release.health));
     observed
 }
 
-fn is_settled(state: ReleaseState, health: Health) -> bool {
-    state == ReleaseState::Orphaned || (state == ReleaseState::Applied && health == Health::Healthy)
+fn is_requested(
+    request: &ListReleasesRequest,
+    key: &ReleaseKey,
+    state: ReleaseState,
+    health: Health,
+) -> bool {
+    let is_settled = state == ReleaseState::Orphaned
+        || (state == ReleaseState::Applied && health == Health::Healthy);
+    matches_name(&request.name, key.name.as_str()) && !(request.unsettled && is_settled)
 }
 
 /// Appends to each failed release's message the log that its agent sent for this generation.

@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tokio::task::coop::consume_budget;
 use towline_model::{ClusterName, LabelSelector};
 
 use crate::error::Result;
 use crate::links::Connectivity;
-use crate::store::{ClusterRow, Tx};
+use crate::store::{ClusterCache, ClusterRow, Tx};
+
+/// How many rows are taken from the cache at a time for one page of a list.
+const ROWS_AT_A_TIME: usize = 1_000;
 
 /// A cluster as it was at the last pass of a watch.
 struct SeenCluster {
@@ -51,30 +55,51 @@ impl ClusterSelection {
         deleted.map(|(name, _)| name).collect()
     }
 
-    /// Returns at most `limit` rows, sorted by name.
-    pub fn pick(
+    /// Returns rows, sorted by name, until they give at least `limit` items. `count_items` says how
+    /// many a row gives, and a row that gives none is left out.
+    ///
+    /// The rows come from the cache, which the caller brings up to date by beginning a transaction.
+    pub async fn pick(
         &mut self,
         connectivity: &Connectivity,
-        tx: &Tx,
         limit: usize,
+        count_items: impl Fn(&ClusterRow) -> usize,
     ) -> Vec<Arc<ClusterRow>> {
-        let rows = if self.name.is_empty() {
-            tx.rows()
-        } else {
-            tx.find_row(&self.name).into_iter().collect()
-        };
-        let start = rows.partition_point(|row| row.cluster.name.as_str() <= self.after.as_str());
-
+        // A list with no limit shows one moment, and a page need not copy the whole fleet.
+        let step = limit.max(ROWS_AT_A_TIME);
+        let mut after = self.after.clone();
         let mut picked = Vec::new();
-        for row in &rows[start..] {
-            if picked.len() == limit {
-                break;
+        let mut item_count = 0;
+        loop {
+            let rows = self.rows_after(&connectivity.store.cache, &after, step);
+            for row in &rows {
+                if self.note_if_changed(connectivity, row) && selects(&self.selector, row) {
+                    let count = count_items(row);
+                    if count > 0 {
+                        picked.push(row.clone());
+                    }
+                    item_count += count;
+                }
+                if item_count >= limit {
+                    return picked;
+                }
+                consume_budget().await;
             }
-            if self.note_if_changed(connectivity, row) && selects(&self.selector, row) {
-                picked.push(row.clone());
+            match rows.last() {
+                Some(last) if rows.len() == step => after = last.cluster.name.to_string(),
+                _ => return picked,
             }
         }
-        picked
+    }
+
+    fn rows_after(&self, cache: &ClusterCache, after: &str, limit: usize) -> Vec<Arc<ClusterRow>> {
+        if self.name.is_empty() {
+            return cache.rows_after(after, limit);
+        }
+        match self.name.parse() {
+            Ok(name) if self.name.as_str() > after => cache.row(&name).into_iter().collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// Remembers the row, and returns whether it or its connection differs from the last pass.
@@ -95,9 +120,11 @@ impl ClusterSelection {
     }
 }
 
-/// Returns whether the selector matches the cluster. An empty one spares merging its labels.
+/// Returns whether the selector matches the cluster's own labels, or else its derived ones.
 pub fn selects(selector: &LabelSelector, row: &ClusterRow) -> bool {
-    selector.is_empty() || selector.matches(&row.cluster.all_labels())
+    let cluster = &row.cluster;
+    let derived = &cluster.attributes.derived_labels;
+    selector.matches_values(|key| cluster.labels.get(key).or_else(|| derived.get(key)))
 }
 
 /// Converts a request's `limit`, in which zero means no limit.

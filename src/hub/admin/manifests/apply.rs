@@ -20,7 +20,7 @@ pub async fn apply(
     mut request: ApplyRequest,
 ) -> Result<ApplyResponse> {
     let files = std::mem::take(&mut request.files);
-    let decoded = decode_files(files).await?;
+    let decoded = decode_files(hub, files, request.set.as_ref()).await?;
     let attempt = |planning| try_apply(planning, operator, &request, &decoded);
     hub.reconciler.plan(attempt).await
 }
@@ -49,8 +49,7 @@ async fn try_apply(
         None
     };
 
-    let set = request.set.as_ref();
-    let saved = save_manifests(&mut change, manifests, set, &mut warnings).await?;
+    let saved = save_manifests(&mut change, manifests, &mut warnings).await?;
     change.replan_affected().await?;
     warnings.extend(change.stopped_templates().await);
 
@@ -71,12 +70,11 @@ async fn try_apply(
     response.removals = change.removals();
     change.tx.request_refetch();
     // Each changed object has an entry in the audit log, so an `apply` that changes none has none.
-    for object in saved {
-        if object.outcome != ApplyOutcome::Unchanged {
-            let subject = format!("{} {}", object.id, object.outcome.as_str());
-            change.audit(operator, "apply", &subject).await?;
-        }
-    }
+    let subjects: Vec<_> = saved
+        .iter()
+        .filter_map(SavedObject::audit_subject)
+        .collect();
+    change.audit_each(operator, "apply", &subjects).await?;
     change.commit().await?;
     Ok(response)
 }

@@ -1,48 +1,84 @@
 //! Finds what is wrong with applied objects only together with those that the hub has already.
+//!
+//! What was stored before has passed these checks, so each runs only if the `apply` can upset it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::manifest::{self, ManifestObject, Manifests};
 use towline_model::text::{list_at_most, one_line};
 use towline_model::{
-    Classifier, Document, DocumentId, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, Rollout,
+    Classifier, DocumentId, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Profile,
+    ProfileName, Rollout, manifest,
 };
 use towline_plan::{ProfileState, SecretExposure};
 
 use super::decode::MAX_WARNINGS;
+use super::prepare::ObjectsByKind;
 use crate::error::{ManifestError, Result};
-use crate::reconciler::inputs;
+use crate::reconciler::{Fleet, inputs};
 use crate::store::Tx;
 
 const MAX_LABELS_IN_WARNING: usize = 5;
 const MAX_SECRET_NAME_BYTES: usize = 200;
 
-/// Checks all objects in `tx`, in which `applied` has just been saved. It adds to `warnings`.
+type ProfilesByName<'a> = BTreeMap<&'a ProfileName, &'a Profile>;
+
+/// What an `apply` has saved and pruned.
+pub struct Applied<'a> {
+    pub objects: &'a ObjectsByKind<'a>,
+    /// The ids under which profiles read the objects.
+    pub document_ids: &'a BTreeSet<DocumentId>,
+    pub pruned: &'a [ObjectId],
+}
+
+/// Checks the objects in `tx`, in which `applied` has just been carried out. `before` is the fleet
+/// from before that. It adds to `warnings`.
 pub async fn check_stored_objects(
     tx: &mut Tx,
-    applied: &Manifests,
+    before: &Fleet,
+    applied: &Applied<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
-    check_health_rules(&tx.objects().await?)?;
-    check_rollouts(&tx.objects().await?)?;
+    let objects = applied.objects;
+    if !objects.health_rules.is_empty() {
+        check_health_rules(&tx.objects().await?)?;
+    }
+    if !objects.rollouts.is_empty() {
+        check_rollouts(&tx.objects().await?)?;
+    }
+
+    let profiles = profiles_after(before, applied);
+    if !objects.profiles.is_empty() {
+        check_dependencies(&profiles)?;
+    }
+    check_undone_revisions(tx, before, &profiles, applied, warnings).await?;
+
+    if objects.profiles.is_empty() && objects.classifiers.is_empty() {
+        return Ok(());
+    }
     let classifiers = tx.objects::<Classifier>().await?;
     if classifiers.len() > MAX_CLASSIFIERS {
         return Err(ManifestError::TooManyClassifiers.into());
     }
-
-    let states = inputs::profile_states(tx).await?;
-    check_profiles(tx, &states, applied, warnings).await?;
-
-    let profiles: Vec<_> = states.iter().map(|state| &state.profile).collect();
+    let profiles: Vec<_> = profiles.into_values().collect();
     let mut exposures = towline_plan::secret_exposures(&profiles, &classifiers);
-    exposures.retain(|exposure| {
-        applied
-            .objects
-            .iter()
-            .any(|object| is_involved(object, exposure))
-    });
+    exposures.retain(|exposure| is_involved(objects, exposure));
     warnings.extend(exposures.iter().take(MAX_WARNINGS).map(exposure_warning));
     Ok(())
+}
+
+/// Returns the profiles that the hub has after the `apply`.
+fn profiles_after<'a>(before: &'a Fleet, applied: &Applied<'a>) -> ProfilesByName<'a> {
+    let stored = before.profile_states().map(|state| &state.profile);
+    let mut profiles = ProfilesByName::new();
+    for profile in stored.chain(applied.objects.profiles.iter().copied()) {
+        profiles.insert(&profile.name, profile);
+    }
+    for id in applied.pruned {
+        if let ObjectId::Profile(name) = id {
+            profiles.remove(name);
+        }
+    }
+    profiles
 }
 
 /// Refuses two rules for one kind, and rules that together are too large for an assignment.
@@ -84,36 +120,51 @@ fn check_rollouts(rollouts: &[Rollout]) -> Result<(), ManifestError> {
     Ok(())
 }
 
-/// Refuses a cycle of dependencies, and content that would bring back a revision that was undone.
-async fn check_profiles(
-    tx: &mut Tx,
-    states: &[ProfileState],
-    applied: &Manifests,
-    warnings: &mut Vec<String>,
-) -> Result<()> {
-    let applied_documents: BTreeSet<_> = applied.objects.iter().filter_map(document_id).collect();
+/// Refuses a cycle of dependencies.
+fn check_dependencies(profiles: &ProfilesByName) -> Result<(), ManifestError> {
     let mut prerequisites = BTreeMap::new();
-    for ProfileState { profile, .. } in states {
+    for profile in profiles.values() {
         prerequisites.insert(profile.name.clone(), profile.prerequisites().collect());
     }
-
-    for state in states {
-        let name = &state.profile.name;
+    for name in prerequisites.keys() {
         if let Some(cycle) = manifest::dependency_cycle(&prerequisites, name) {
-            let refusal = ManifestError::DependencyCycle {
-                profile: name.clone(),
-                cycle: cycle.to_string(),
-            };
-            return Err(refusal.into());
+            let profile = name.clone();
+            return Err(ManifestError::DependencyCycle { profile, cycle });
+        }
+    }
+    Ok(())
+}
+
+/// Refuses content that would bring back a revision that was undone.
+async fn check_undone_revisions(
+    tx: &mut Tx,
+    before: &Fleet,
+    profiles: &ProfilesByName<'_>,
+    applied: &Applied<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let states: Vec<&ProfileState> = before.profile_states().collect();
+    for old in states {
+        let name = &old.profile.name;
+        let has_undone_revision = old.history.revisions.iter().any(|revision| revision.barred);
+        let Some(profile) = profiles.get(name) else {
+            continue;
+        };
+        if !has_undone_revision || !may_change_content(&old.profile, profile, applied) {
+            continue;
         }
 
-        let content = inputs::current_content(tx, state).await?;
+        let state = ProfileState {
+            profile: Profile::clone(profile),
+            ..old.clone()
+        };
+        let content = inputs::current_content(tx, &state).await?;
         if let Some(id) = state.revived_undone_input(&content) {
             warnings.push(format!(
                 "profile/{name} now gets the {id} as it was in the revision that was undone"
             ));
         }
-        if let Some(revision) = state.repeated_undone_revision(&content, &applied_documents) {
+        if let Some(revision) = state.repeated_undone_revision(&content, applied.document_ids) {
             let profile = name.clone();
             return Err(ManifestError::RepeatsUndoneRevision { profile, revision }.into());
         }
@@ -121,27 +172,22 @@ async fn check_profiles(
     Ok(())
 }
 
-/// Returns the id under which profiles read the object, if they can read it.
-fn document_id(object: &ManifestObject) -> Option<DocumentId> {
-    match object {
-        ManifestObject::Document(document) => Some(document.id.clone()),
-        ManifestObject::Secret(secret) => Some(Document::from(secret).id),
-        _ => None,
-    }
+/// Returns whether the `apply` may concern what the next revision of a profile would hold.
+fn may_change_content(old: &Profile, new: &Profile, applied: &Applied) -> bool {
+    old != new
+        || !applied.pruned.is_empty()
+        || !new.shared_inputs().is_disjoint(applied.document_ids)
 }
 
-/// Returns whether the object has a part in the exposure. An `apply` warns only of such exposures.
-fn is_involved(object: &ManifestObject, exposure: &SecretExposure) -> bool {
-    match object {
-        ManifestObject::Profile(profile) => {
-            profile.name == exposure.profile || profile.name == exposure.holder
-        }
-        ManifestObject::Classifier(classifier) => {
-            let mut labels = classifier.spec.classifier_labels.iter();
-            labels.any(|label| exposure.labels.contains(&label.key))
-        }
-        _ => false,
-    }
+/// Returns whether the objects have a part in the exposure. An `apply` warns of no other.
+fn is_involved(objects: &ObjectsByKind, exposure: &SecretExposure) -> bool {
+    let mut profile_names = objects.profiles.iter().map(|profile| &profile.name);
+    let mut labels = objects
+        .classifiers
+        .iter()
+        .flat_map(|classifier| &classifier.spec.classifier_labels);
+    profile_names.any(|name| *name == exposure.profile || *name == exposure.holder)
+        || labels.any(|label| exposure.labels.contains(&label.key))
 }
 
 /// Warns that a site could get a Secret just by what it reports of itself.

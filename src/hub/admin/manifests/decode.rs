@@ -1,9 +1,11 @@
 //! Parses the files of an `apply` or a `diff`.
 
 use towline_link::wire::v1;
-use towline_model::manifest::{self, ManifestFile, Manifests};
+use towline_model::manifest::{self, ManifestFile};
 
+use super::prepare::PreparedManifests;
 use crate::error::{ManifestError, Result};
+use crate::hub::Hub;
 
 /// An error's text travels in an HTTP/2 header, where it may take three times its length.
 const MAX_ERROR_BYTES: usize = 4_000;
@@ -12,13 +14,18 @@ pub const MAX_WARNINGS: usize = 100;
 
 /// The objects in a request's files.
 pub struct DecodedFiles {
-    pub manifests: Manifests,
+    pub manifests: PreparedManifests,
     /// The first [`MAX_WARNINGS`] warnings about the files, as text.
     pub warnings: Vec<String>,
 }
 
-/// Parses and checks the files on a thread of its own, since they may be large.
-pub async fn decode_files(files: Vec<v1::ManifestFile>) -> Result<DecodedFiles> {
+/// Parses and checks the files on a thread of its own, since they may be large. It then
+/// prepares their objects for saving, as members of `set`.
+pub async fn decode_files(
+    hub: &Hub,
+    files: Vec<v1::ManifestFile>,
+    set: Option<&v1::SetChoice>,
+) -> Result<DecodedFiles> {
     let files: Vec<_> = files
         .into_iter()
         .map(|file| ManifestFile {
@@ -34,7 +41,7 @@ pub async fn decode_files(files: Vec<v1::ManifestFile>) -> Result<DecodedFiles> 
     let warnings = manifests.warnings.iter().take(MAX_WARNINGS);
     let warnings = warnings.map(ToString::to_string).collect();
     Ok(DecodedFiles {
-        manifests,
+        manifests: PreparedManifests::new(hub, manifests, set).await?,
         warnings,
     })
 }

@@ -30,15 +30,14 @@ async fn try_delete(
         covers_labels: request.labels_confirmed,
         ..Confirmation::from_yes_flag(request.confirmed)
     };
+    let named = named_objects(request)?;
     let mut change = planning.begin_confirmable(confirmation).await?;
 
-    let mut deleted = BTreeSet::new();
-    for id in named_objects(&request)? {
-        if objects::delete(&mut change, &id).await? {
-            deleted.insert(id);
-        } else if !request.ignore_not_found {
-            return Err(not_found(&id).into());
-        }
+    let mut deleted = objects::delete(&mut change, &named).await?;
+    if !request.ignore_not_found
+        && let Some(missing) = named.difference(&deleted).next()
+    {
+        return Err(not_found(missing).into());
     }
 
     let mut deleted_names = Vec::new();
@@ -56,9 +55,9 @@ async fn try_delete(
     change.replan_affected().await?;
     change.tx.request_refetch();
     let removals = change.removals();
-    for name in &deleted_names {
-        change.audit(operator, "delete", name).await?;
-    }
+    change
+        .audit_each(operator, "delete", &deleted_names)
+        .await?;
     change.commit().await?;
     Ok(DeleteResponse {
         objects: deleted_names,

@@ -1,18 +1,21 @@
 //! `apply` and `delete`.
 //!
-//! Start with `apply`. It has `decode` parse the files, and `save` put all objects in a change.
-//! That uses `objects` for each single object, `sets` for pruning, and `checks` for what is wrong
-//! only together with what the hub has already. `diff` reuses `decode` and `save`.
+//! Start with `apply`. It has `decode` parse the files, and `prepare` compare them with what is
+//! stored, both outside the write lock. `save` then puts what differs in a change. That uses
+//! `objects` for clusters and deletions, `sets` for pruning, and `checks` for what is wrong only
+//! together with what the hub has already. `diff` reuses `decode` and `save`.
 
 mod apply;
 mod checks;
 mod decode;
 mod delete;
 mod objects;
+mod prepare;
 mod save;
 mod sets;
 
 pub use apply::apply;
 pub(super) use decode::{DecodedFiles, decode_files};
 pub use delete::delete;
+pub(super) use prepare::PreparedManifests;
 pub(super) use save::save_manifests;

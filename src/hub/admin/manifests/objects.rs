@@ -1,6 +1,7 @@
-//! Stores and deletes single objects, whatever their kind.
+//! Gives clusters what their manifests say, and deletes objects of any kind.
 
-use towline_model::manifest::ManifestObject;
+use std::collections::BTreeSet;
+
 use towline_model::{
     Classifier, ClusterManifest, ClusterName, Document, DocumentId, HealthRule, Labels, Namespace,
     ObjectId, RevisionHistory, Rollout, Secret,
@@ -8,7 +9,7 @@ use towline_model::{
 
 use crate::enrolment::applicants;
 use crate::reconciler::Change;
-use crate::store::{self, Cluster, StoredObject, Tx};
+use crate::store::{self, Cluster, Difference, StoredObject, Tx};
 
 /// What an `apply` did to one object, in kubectl's words.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,15 +20,17 @@ pub enum ApplyOutcome {
     Pruned,
 }
 
-impl ApplyOutcome {
-    fn of<T: PartialEq>(old: Option<&T>, new: &T) -> Self {
-        match old {
-            None => Self::Created,
-            Some(old) if old == new => Self::Unchanged,
-            Some(_) => Self::Configured,
+impl From<Difference> for ApplyOutcome {
+    fn from(difference: Difference) -> Self {
+        match difference {
+            Difference::New => Self::Created,
+            Difference::Changed => Self::Configured,
+            Difference::Same => Self::Unchanged,
         }
     }
+}
 
+impl ApplyOutcome {
     /// Returns the word for the response and the audit log.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -39,64 +42,51 @@ impl ApplyOutcome {
     }
 }
 
-/// Creates the object, or replaces the one with its name.
-pub async fn save(change: &mut Change, object: &ManifestObject) -> store::Result<ApplyOutcome> {
-    let now = change.now();
-    let tx = &mut change.tx;
-    match object {
-        ManifestObject::Profile(profile) => {
-            let old = tx.profile(&profile.name).await?;
-            tx.save_profile(profile, now).await?;
-            Ok(ApplyOutcome::of(old.as_ref(), profile))
-        }
-        ManifestObject::Secret(secret) => put_if_changed(tx, secret).await,
-        ManifestObject::HealthRule(rule) => put_if_changed(tx, rule).await,
-        ManifestObject::Document(document) => put_if_changed(tx, document).await,
-        ManifestObject::Classifier(classifier) => put_if_changed(tx, classifier).await,
-        ManifestObject::Rollout(rollout) => put_if_changed(tx, rollout).await,
-        ManifestObject::Cluster(manifest) => save_cluster_manifest(tx, manifest, now).await,
-    }
-}
-
-async fn put_if_changed<T: StoredObject + PartialEq>(
-    tx: &mut Tx,
-    object: &T,
-) -> store::Result<ApplyOutcome> {
-    let old = tx.object(&object.id()).await?;
-    let outcome = ApplyOutcome::of(old.as_ref(), object);
-    if outcome != ApplyOutcome::Unchanged {
-        tx.save_object(object).await?;
-    }
-    Ok(outcome)
-}
-
-async fn save_cluster_manifest(
+/// Creates or updates a cluster's record from its manifest, whose document has been saved. Returns
+/// how the two together differed from what was stored.
+pub fn declare_cluster(
     tx: &mut Tx,
     manifest: &ClusterManifest,
+    of_document: Difference,
     now: i64,
-) -> store::Result<ApplyOutcome> {
-    let old = tx.cluster(manifest.name.as_str());
-    let mut cluster = match &old {
-        Some(old) => old.clone(),
-        None => Cluster::new(manifest.name.clone(), Labels::new(), now),
+) -> Difference {
+    let Some(row) = tx.row(&manifest.name) else {
+        let mut cluster = Cluster::new(manifest.name.clone(), Labels::new(), now);
+        declare(&mut cluster, manifest);
+        tx.save_cluster(cluster);
+        return Difference::New;
     };
-    declare(&mut cluster, manifest);
-    tx.save_cluster(cluster.clone());
-    let document_outcome = put_if_changed(tx, &manifest.document).await?;
 
-    let Some(old) = old else {
-        return Ok(ApplyOutcome::Created);
-    };
-    // Which labels count as declared is left out of this, so that applying what `get` printed for a
-    // cluster is not reported as a change of its labels.
-    let is_unchanged = old.labels == cluster.labels
-        && old.attributes.namespace == cluster.attributes.namespace
-        && document_outcome == ApplyOutcome::Unchanged;
-    Ok(if is_unchanged {
-        ApplyOutcome::Unchanged
+    let old = &row.cluster;
+    let mut is_same = of_document == Difference::Same;
+    if !is_declared_by(old, manifest) {
+        let mut cluster = Cluster::clone(old);
+        declare(&mut cluster, manifest);
+        // Which labels count as declared is left out of this, so that applying what `get` printed
+        // for a cluster is not reported as a change of its labels.
+        is_same &= old.labels == cluster.labels
+            && old.attributes.namespace == cluster.attributes.namespace;
+        tx.save_cluster(cluster);
+    }
+    if is_same {
+        Difference::Same
     } else {
-        ApplyOutcome::Configured
-    })
+        Difference::Changed
+    }
+}
+
+/// Returns whether the cluster has just what this manifest gives it. That is so for nearly all the
+/// clusters of a folder that is applied again, and spares copying their records.
+fn is_declared_by(cluster: &Cluster, manifest: &ClusterManifest) -> bool {
+    let attributes = &cluster.attributes;
+    attributes.is_declared
+        && !attributes.is_name_unapproved
+        && attributes.namespace == manifest.namespace
+        && manifest.labels.keys().eq(&attributes.declared_label_keys)
+        && manifest
+            .labels
+            .iter()
+            .all(|(key, value)| cluster.labels.get(key) == Some(value))
 }
 
 /// Gives a cluster the labels and namespace of its manifest. As with `kubectl apply`, a label that
@@ -121,71 +111,137 @@ fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
     cluster.labels.extend(declared);
 }
 
-/// Takes back what the cluster's manifest gave it, and leaves the cluster enrolled.
-pub async fn remove_cluster_manifest(tx: &mut Tx, mut cluster: Cluster) -> store::Result<()> {
-    let name = cluster.name.clone();
-    let declared = std::mem::take(&mut cluster.attributes.declared_label_keys);
-    cluster.labels.retain(|key, _| !declared.contains(key));
-    cluster.attributes.is_declared = false;
-    cluster.attributes.namespace = Namespace::default();
-    tx.save_cluster(cluster);
-    remove_cluster_document(tx, &name).await
+/// Takes back what these clusters' manifests gave them, and leaves them enrolled.
+pub async fn remove_cluster_manifests(tx: &mut Tx, names: &[ClusterName]) -> store::Result<()> {
+    for name in names {
+        if let Some(mut cluster) = tx.cluster(name.as_str()) {
+            let declared = std::mem::take(&mut cluster.attributes.declared_label_keys);
+            cluster.labels.retain(|key, _| !declared.contains(key));
+            cluster.attributes.is_declared = false;
+            cluster.attributes.namespace = Namespace::default();
+            tx.save_cluster(cluster);
+        }
+    }
+    remove_cluster_documents(tx, names).await
 }
 
-async fn remove_cluster_document(tx: &mut Tx, name: &ClusterName) -> store::Result<()> {
-    let id = DocumentId::of_cluster(name).to_string();
-    tx.delete_object::<Document>(&id).await?;
+async fn remove_cluster_documents(tx: &mut Tx, names: &[ClusterName]) -> store::Result<()> {
+    let ids: Vec<_> = names
+        .iter()
+        .map(|name| DocumentId::of_cluster(name).to_string())
+        .collect();
+    tx.delete_objects::<Document>(&ids).await?;
     Ok(())
 }
 
-/// Deletes an object, and returns whether it existed.
-pub async fn delete(change: &mut Change, id: &ObjectId) -> store::Result<bool> {
-    match id {
-        ObjectId::Profile(name) => {
-            // What was withheld of the profile goes too, if the guard lets this change through.
-            change.reopen_withheld_removals_of(name.clone());
-            change
-                .tx
-                .delete_object::<RevisionHistory>(name.as_str())
-                .await?;
-            change.tx.delete_profile(name).await
-        }
-        ObjectId::Secret(id) => change.tx.delete_object::<Secret>(&id.to_string()).await,
-        ObjectId::Rule(name) => change.tx.delete_object::<HealthRule>(name.as_str()).await,
-        ObjectId::Document(id) => change.tx.delete_object::<Document>(&id.to_string()).await,
-        ObjectId::Classifier(name) => change.tx.delete_object::<Classifier>(name.as_str()).await,
-        ObjectId::Rollout(name) => change.tx.delete_object::<Rollout>(name.as_str()).await,
-        ObjectId::Cluster(name) => {
-            let had_applicants = reject_applicants(change, name).await?;
-            let had_cluster = delete_cluster(change, name).await?;
-            Ok(had_cluster || had_applicants)
-        }
+/// The objects of one kind that are to be deleted from the table `objects`.
+#[derive(Default)]
+struct Deletions<'a> {
+    ids: Vec<&'a ObjectId>,
+    stored_ids: Vec<String>,
+}
+
+impl<'a> Deletions<'a> {
+    fn add(&mut self, id: &'a ObjectId, stored_id: &impl ToString) {
+        self.ids.push(id);
+        self.stored_ids.push(stored_id.to_string());
+    }
+
+    /// Deletes the objects, and returns those that existed.
+    async fn carry_out<T: StoredObject>(self, tx: &mut Tx) -> store::Result<Vec<ObjectId>> {
+        let deleted = tx.delete_objects::<T>(&self.stored_ids).await?;
+        let pairs = self.ids.into_iter().zip(&self.stored_ids);
+        let existing = pairs.filter(|(_, stored_id)| deleted.contains(*stored_id));
+        Ok(existing.map(|(id, _)| id.clone()).collect())
     }
 }
 
-/// Rejects the sites that wait for this name, and returns whether there were any.
-async fn reject_applicants(change: &mut Change, name: &ClusterName) -> store::Result<bool> {
-    let mut waiting = change.tx.applicants().await?;
-    waiting.retain(|applicant| applicant.name == *name);
-    for applicant in &waiting {
-        applicants::reject(change, applicant).await?;
+/// Deletes objects, and returns those that existed.
+pub async fn delete(
+    change: &mut Change,
+    ids: &BTreeSet<ObjectId>,
+) -> store::Result<BTreeSet<ObjectId>> {
+    let mut deleted = BTreeSet::new();
+    let mut histories = Deletions::default();
+    let mut secrets = Deletions::default();
+    let mut health_rules = Deletions::default();
+    let mut documents = Deletions::default();
+    let mut classifiers = Deletions::default();
+    let mut rollouts = Deletions::default();
+    let mut clusters = Vec::new();
+    for id in ids {
+        match id {
+            ObjectId::Profile(name) => {
+                // What was withheld of the profile goes too, if the guard lets this change through.
+                change.reopen_withheld_removals_of(name.clone());
+                histories.add(id, name);
+                if change.tx.delete_profile(name).await? {
+                    deleted.insert(id.clone());
+                }
+            }
+            ObjectId::Secret(reference) => secrets.add(id, reference),
+            ObjectId::Rule(name) => health_rules.add(id, name),
+            ObjectId::Document(document) => documents.add(id, document),
+            ObjectId::Classifier(name) => classifiers.add(id, name),
+            ObjectId::Rollout(name) => rollouts.add(id, name),
+            ObjectId::Cluster(name) => clusters.push(name.clone()),
+        }
     }
-    Ok(!waiting.is_empty())
+
+    let tx = &mut change.tx;
+    histories.carry_out::<RevisionHistory>(tx).await?;
+    deleted.extend(secrets.carry_out::<Secret>(tx).await?);
+    deleted.extend(health_rules.carry_out::<HealthRule>(tx).await?);
+    deleted.extend(documents.carry_out::<Document>(tx).await?);
+    deleted.extend(classifiers.carry_out::<Classifier>(tx).await?);
+    deleted.extend(rollouts.carry_out::<Rollout>(tx).await?);
+
+    let mut deleted_names = reject_applicants(change, &clusters).await?;
+    deleted_names.extend(delete_clusters(change, clusters).await?);
+    deleted.extend(deleted_names.into_iter().map(ObjectId::Cluster));
+    Ok(deleted)
 }
 
-/// Deletes a cluster and revokes its key, and returns whether it existed. Sites that wait for its
-/// name go on waiting.
-pub async fn delete_cluster(change: &mut Change, name: &ClusterName) -> store::Result<bool> {
-    let Some(cluster) = change.tx.cluster(name.as_str()) else {
-        return Ok(false);
-    };
-    if let Some(key) = cluster.key {
-        change.tx.revoke_key(key).await?;
+/// Rejects the sites that wait for any of the sorted `names`, and returns the name of each.
+async fn reject_applicants(
+    change: &mut Change,
+    names: &[ClusterName],
+) -> store::Result<Vec<ClusterName>> {
+    let mut rejected = Vec::new();
+    if names.is_empty() {
+        return Ok(rejected);
     }
-    change.tx.delete_cluster(name).await?;
-    remove_cluster_document(&mut change.tx, name).await?;
+    for applicant in change.tx.applicants().await? {
+        if names.binary_search(&applicant.name).is_ok() {
+            applicants::reject(change, &applicant).await?;
+            rejected.push(applicant.name);
+        }
+    }
+    Ok(rejected)
+}
 
-    let message = "its agent is revoked, and its releases are left running";
-    change.note(name.as_str(), "Deleted", message);
-    Ok(true)
+/// Deletes clusters and revokes their keys, and returns those that existed. Sites that wait for
+/// their names go on waiting.
+pub async fn delete_clusters(
+    change: &mut Change,
+    names: Vec<ClusterName>,
+) -> store::Result<Vec<ClusterName>> {
+    let mut existing = Vec::new();
+    let mut keys = BTreeSet::new();
+    for name in names {
+        let Some(row) = change.tx.row(&name) else {
+            continue;
+        };
+        if let Some(key) = row.cluster.key {
+            keys.insert(key);
+        }
+        let message = "its agent is revoked, and its releases are left running";
+        change.note(name.as_str(), "Deleted", message);
+        existing.push(name);
+    }
+
+    change.tx.revoke_keys(keys).await?;
+    change.tx.delete_clusters(&existing).await?;
+    remove_cluster_documents(&mut change.tx, &existing).await?;
+    Ok(existing)
 }

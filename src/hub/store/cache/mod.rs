@@ -5,11 +5,13 @@
 //! and `plans` keeps the plans that clusters share. `parts` keeps their latest payloads.
 
 mod bounded;
+mod deletions;
 mod parts;
 mod plans;
 mod refresh;
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -93,6 +95,21 @@ impl ClusterCache {
     /// Returns every cluster's committed row, sorted by name.
     pub fn rows(&self) -> Vec<Arc<ClusterRow>> {
         read_lock(&self.rows).by_name.values().cloned().collect()
+    }
+
+    /// Returns the first `limit` committed rows whose names sort after `after`, in that order.
+    pub fn rows_after(&self, after: &str, limit: usize) -> Vec<Arc<ClusterRow>> {
+        // Text that is no cluster's name, such as the empty one, can only be skipped to.
+        let start = after
+            .parse::<ClusterName>()
+            .map_or(Bound::Unbounded, Bound::Excluded);
+        let rows = read_lock(&self.rows);
+        rows.by_name
+            .range((start, Bound::Unbounded))
+            .skip_while(|(name, _)| name.as_str() <= after)
+            .take(limit)
+            .map(|(_, row)| row.clone())
+            .collect()
     }
 
     /// Returns the number of clusters.

@@ -105,21 +105,6 @@ impl ClusterCache {
         Ok(Some(self.counters()))
     }
 
-    /// Adds a deletion to `edits` for each cached cluster that the database no longer has.
-    async fn add_deletions(&self, db: &mut SqlTx, edits: &mut ClusterEdits) -> Result<()> {
-        let select = "SELECT name FROM clusters ORDER BY name";
-        let stored: Vec<(String,)> = db.fetch_all(select, args![]).await?;
-        for name in read_lock(&self.rows).by_name.keys() {
-            let is_stored = stored
-                .binary_search_by(|(stored_name,)| stored_name.as_str().cmp(name.as_str()))
-                .is_ok();
-            if !is_stored {
-                edits.insert(name.clone(), None);
-            }
-        }
-        Ok(())
-    }
-
     async fn read_replica_heartbeats(&self, db: &mut SqlTx) -> Result<()> {
         let select = "SELECT id, seen FROM replicas";
         let rows: Vec<(String, i64)> = db.fetch_all(select, args![]).await?;
@@ -237,7 +222,7 @@ impl<'a> RowLoader<'a> {
             match status {
                 Some(status) => statuses.insert(release, status),
                 None => statuses.remove(&release),
-            };
+            }
         }
         Ok(())
     }

@@ -14,6 +14,13 @@ use crate::store::Result;
 
 const MAX_READERS: u32 = 8;
 const SQLITE_BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+/// SQLite's write-ahead log is emptied after a commit that leaves it larger than this.
+pub const MAX_LOG_BYTES: u64 = 4 << 20;
+/// SQLite reuses its log once that has this many pages of 4 KiB. This is far enough below
+/// [`MAX_LOG_BYTES`] that small commits never make the file shrink and grow again.
+const CHECKPOINT_PAGES: u64 = 500;
+/// How many rows the writer's thread may read ahead. With a whole batch, it never has to wait.
+const WRITER_ROW_BUFFER: usize = 512;
 
 /// The connections for reading, and the one for writing.
 #[derive(Clone)]
@@ -42,12 +49,14 @@ impl Pools {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             .busy_timeout(SQLITE_BUSY_TIMEOUT);
-        // A change to a large fleet touches more pages than the default cache holds, and more than
-        // would start a checkpoint by default. A negative cache size is in KiB.
+        // A change to a large fleet touches more pages than the default cache holds. A negative
+        // cache size is in KiB.
         let writer_options = options
             .clone()
+            .row_buffer_size(WRITER_ROW_BUFFER)
             .pragma("cache_size", "-32000")
-            .pragma("wal_autocheckpoint", "10000");
+            .pragma("wal_autocheckpoint", CHECKPOINT_PAGES.to_string())
+            .pragma("journal_size_limit", MAX_LOG_BYTES.to_string());
 
         let writer = SqlitePoolOptions::new()
             .max_connections(1)

@@ -7,14 +7,8 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use sqlx::{AssertSqlSafe, FromRow, SqlSafeStr, Sqlite, Transaction};
 
 use super::postgres::PostgresTx;
-use super::value::{FromEitherRow, Record, Value, args};
+use super::value::{FromEitherRow, Value, args};
 use crate::store::Result;
-
-/// How many rows one batched statement can take, largest first. With so few sizes, all the
-/// statements stay in the cache of prepared statements, whatever the number of rows.
-const BATCH_SIZES: [usize; 4] = [256, 32, 4, 1];
-/// The text in a batched statement that is replaced by the rows' parameters.
-const ROWS_PLACEHOLDER: &str = "VALUES ..";
 
 /// A bare transaction, which knows nothing of checksums, encryption or the cache.
 pub enum SqlTx {
@@ -119,51 +113,6 @@ impl SqlTx {
     /// Returns whether a query for one integer column gives a row.
     pub async fn exists(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<bool> {
         Ok(self.fetch_scalar::<i64>(sql, args).await?.is_some())
-    }
-
-    /// Runs a statement for many rows, in batches. `sql` has `VALUES ..` where the rows go. No two
-    /// rows may have the same key.
-    pub async fn execute_batched(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<()> {
-        self.fetch_batched(sql, rows).await?;
-        Ok(())
-    }
-
-    /// Works like [`Self::execute_batched`], and returns the rows that the statement gives.
-    pub async fn fetch_batched(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<Vec<Record>> {
-        let column_count = rows.first().map_or(0, Vec::len);
-        let mut remaining = rows.into_iter();
-        let mut results = Vec::new();
-        while let Some(size) = BATCH_SIZES
-            .into_iter()
-            .find(|size| *size <= remaining.len())
-        {
-            let statement = sql.replace(ROWS_PLACEHOLDER, &self.values_clause(size, column_count));
-            let args = remaining.by_ref().take(size).flatten().collect();
-            let records: Vec<Record> = self.fetch_all(AssertSqlSafe(statement), args).await?;
-            results.extend(records);
-        }
-        Ok(results)
-    }
-
-    /// Returns a clause such as `VALUES ($1,$2),($3,$4)`.
-    fn values_clause(&self, row_count: usize, column_count: usize) -> String {
-        let mut tuples = Vec::with_capacity(row_count);
-        for row in 0..row_count {
-            let parameters: Vec<String> = (1..=column_count)
-                .map(|column| self.parameter(row * column_count + column))
-                .collect();
-            tuples.push(format!("({})", parameters.join(",")));
-        }
-        format!("VALUES {}", tuples.join(","))
-    }
-
-    fn parameter(&self, number: usize) -> String {
-        if self.is_postgres() {
-            format!("${number}")
-        } else {
-            // SQLite finds a numbered parameter by searching all of them, which is slow for many.
-            "?".to_owned()
-        }
     }
 
     /// Returns the names of the tables that exist.

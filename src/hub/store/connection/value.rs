@@ -8,7 +8,7 @@ use towline_model::Digest;
 use crate::store::{Error, Result};
 
 /// The value of one column. No column is ever null, and a boolean is stored as 0 or 1.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Int(i64),
     Text(String),

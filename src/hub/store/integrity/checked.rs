@@ -139,25 +139,44 @@ impl Tx {
         key_digests: &[u128],
         rows: &HashMap<u128, Record>,
     ) -> Result<()> {
-        let entry_keys = key_digests
-            .iter()
-            .map(|digest| args![format!("{digest:032x}")])
-            .collect();
-        let mut entries = HashMap::new();
-        for entry in self.unchecked_rows(&ROW_DIGESTS, entry_keys).await? {
-            entries.insert(entry.text(0)?.to_owned(), entry);
-        }
-
-        for digest in key_digests {
-            let finding = match (rows.get(digest), entries.get(&format!("{digest:032x}"))) {
+        let listed = self.read_row_digests(key_digests).await?;
+        for (key_digest, listed) in key_digests.iter().zip(listed) {
+            let finding = match (rows.get(key_digest), listed) {
                 (None, None) => continue,
-                (Some(row), Some(entry)) if row_digests_entry(table, &row.0) == entry.0 => continue,
+                (Some(row), Some(listed)) if row_digest(table, &row.0) == listed => continue,
                 (None, Some(_)) => "lacks a row that the table row_digests lists",
                 (Some(_), _) => "has a row that the table row_digests does not list",
             };
             return Err(self.report_damage(table.damage(finding)));
         }
         Ok(())
+    }
+
+    /// Returns the digest of the row that the hub last wrote under each of `keys`, in their order.
+    /// It does not read the rows.
+    pub(in crate::store) async fn listed_row_digests(
+        &mut self,
+        table: &Table,
+        keys: &[Vec<Value>],
+    ) -> Result<Vec<Option<u128>>> {
+        let key_digests: Vec<u128> = keys.iter().map(|key| row_digest(table, key)).collect();
+        self.read_row_digests(&key_digests).await
+    }
+
+    async fn read_row_digests(&mut self, key_digests: &[u128]) -> Result<Vec<Option<u128>>> {
+        let entry_keys = key_digests
+            .iter()
+            .map(|digest| args![format!("{digest:032x}")])
+            .collect();
+        // A garbled digest counts as one that matches no row.
+        let parse = |text| u128::from_str_radix(text, 16).unwrap_or_default();
+        let entries = self.unchecked_rows(&ROW_DIGESTS, entry_keys).await?;
+        let mut listed = HashMap::with_capacity(entries.len());
+        for entry in &entries {
+            listed.insert(parse(entry.text(0)?), parse(entry.text(1)?));
+        }
+        let digests = key_digests.iter().map(|key| listed.get(key).copied());
+        Ok(digests.collect())
     }
 
     /// Returns a whole table in the order of its key, after checking it against its checksum.
@@ -236,6 +255,22 @@ impl Tx {
         self.put_rows(table, vec![row]).await
     }
 
+    /// Inserts whole rows whose keys are new, into a table that has no row digests. It spares the
+    /// search for rows to replace, and fails if there is one.
+    pub(in crate::store) async fn insert_rows(
+        &mut self,
+        table: &Table,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<()> {
+        if let Some(sums) = &mut self.checksums().await?.sums {
+            for row in &rows {
+                sums.add(table, row);
+            }
+        }
+        let insert = format!("INSERT INTO {} ({}) VALUES ..", table.name, table.columns);
+        self.db.execute_batched(&insert, rows).await
+    }
+
     /// Inserts those rows whose keys are not taken, into a table that has no row digests and whose
     /// key is one column of text. No two may have the same key.
     pub(in crate::store) async fn insert_missing_rows(
@@ -263,11 +298,17 @@ impl Tx {
         Ok(())
     }
 
-    async fn upsert_and_update_sum(&mut self, table: &Table, rows: Vec<Vec<Value>>) -> Result<()> {
+    async fn upsert_and_update_sum(
+        &mut self,
+        table: &Table,
+        mut rows: Vec<Vec<Value>>,
+    ) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
 
+        // In the order of the index, one row after another falls on the same page.
+        rows.sort_by(|a, b| a[..table.key_width].cmp(&b[..table.key_width]));
         let keys = rows
             .iter()
             .map(|row| row[..table.key_width].to_vec())
@@ -340,25 +381,53 @@ impl Tx {
         self.delete_and_update_sum(table, keys).await
     }
 
+    /// Deletes the rows of one kind that have these ids from the table `objects`, and returns them.
+    pub(in crate::store) async fn delete_object_rows(
+        &mut self,
+        kind: &'static str,
+        ids: Vec<Value>,
+    ) -> Result<Vec<Record>> {
+        let condition = format!("kind = '{kind}' AND id IN (VALUES ..)");
+        let deleted = self.delete_batched(&OBJECTS, &condition, ids).await?;
+        let digest_keys = deleted
+            .iter()
+            .map(|row| row_digests_key(&OBJECTS, &row.0))
+            .collect();
+        self.delete_and_update_sum(&ROW_DIGESTS, digest_keys)
+            .await?;
+        Ok(deleted)
+    }
+
     async fn delete_and_update_sum(&mut self, table: &Table, keys: Vec<Value>) -> Result<()> {
-        if keys.is_empty() {
-            return Ok(());
+        let condition = format!("{} IN (VALUES ..)", table.key_columns());
+        self.delete_batched(table, &condition, keys).await?;
+        Ok(())
+    }
+
+    /// Deletes the rows that meet a batched condition for any of `values`, and returns them.
+    async fn delete_batched(
+        &mut self,
+        table: &Table,
+        condition: &str,
+        mut values: Vec<Value>,
+    ) -> Result<Vec<Record>> {
+        if values.is_empty() {
+            return Ok(Vec::new());
         }
 
         let delete = format!(
-            "DELETE FROM {} WHERE {} IN (VALUES ..) RETURNING {}",
-            table.name,
-            table.key_columns(),
-            table.columns
+            "DELETE FROM {} WHERE {condition} RETURNING {}",
+            table.name, table.columns
         );
-        let keys = keys.into_iter().map(|key| vec![key]).collect();
-        let deleted = self.db.fetch_batched(&delete, keys).await?;
+        values.sort();
+        let rows = values.into_iter().map(|value| vec![value]).collect();
+        let deleted = self.db.fetch_batched(&delete, rows).await?;
         if let Some(sums) = &mut self.checksums().await?.sums {
             for Record(row) in &deleted {
                 sums.subtract(table, row);
             }
         }
-        Ok(())
+        Ok(deleted)
     }
 }
 

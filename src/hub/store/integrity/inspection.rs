@@ -70,13 +70,19 @@ impl Store {
         tx.is_blank().await
     }
 
-    /// Fails if SQLite's file was deleted, replaced or overwritten.
+    /// Fails if SQLite's file was deleted, replaced or overwritten. It also empties a large log
+    /// that a reader still needed at the last commit.
     pub async fn check_sqlite_file(&self) -> Result<()> {
-        if self.integrity.sqlite_file.is_none() {
+        let Some(file) = &self.integrity.sqlite_file else {
             return Ok(());
-        }
+        };
         let _write_lock = self.write_lock.lock().await;
-        self.check_file_locked().await
+        self.check_file_locked().await?;
+        if file.has_large_log() {
+            file.shrink_log().await;
+            file.accept_current_state();
+        }
+        Ok(())
     }
 
     /// Fails if SQLite's file was deleted, replaced or overwritten. The caller holds the write

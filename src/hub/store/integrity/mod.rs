@@ -25,7 +25,7 @@ use tokio::sync::Notify;
 
 use super::connection::SqlTx;
 use super::{Damage, Result};
-pub use checksums::Checksums;
+pub use checksums::{Checksums, RowSum, row_digest};
 pub use mark::{HistoryMark, MarkFile};
 pub use sqlite_file::SqliteFile;
 
@@ -95,6 +95,7 @@ impl Integrity {
             .filter(|file| !file.was_modified_externally());
         let result = db.commit().await;
         if let Some(file) = unmodified_file {
+            file.shrink_log().await;
             file.accept_current_state();
         }
         result

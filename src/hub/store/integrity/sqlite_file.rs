@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{ConnectOptions, Connection};
 
+use crate::store::connection::MAX_LOG_BYTES;
 use crate::store::{Damage, Result};
 
 /// Identifies a file, whatever its name.
@@ -84,6 +85,10 @@ impl SqliteFile {
         sqlx::query("SELECT COUNT(*) FROM formats")
             .execute(&mut connection)
             .await?;
+        // Emptying the log must not wait for readers, which may be as slow as a backup.
+        sqlx::query("PRAGMA busy_timeout = 0")
+            .execute(&mut connection)
+            .await?;
 
         // If the path is a symbolic link, the log lies beside its target.
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -110,6 +115,26 @@ impl SqliteFile {
     /// Returns whether another process has written to the file. That may be a harmless checkpoint.
     pub fn was_modified_externally(&self) -> bool {
         *self.expected_state() != FileState::at(&self.path)
+    }
+
+    /// Returns whether the write-ahead log is larger than small commits make it.
+    pub fn has_large_log(&self) -> bool {
+        let [_, log] = &self.opened;
+        FileState::at(&log.path).is_some_and(|state| state.length > MAX_LOG_BYTES)
+    }
+
+    /// Empties the write-ahead log if it is large, since SQLite would keep it until later commits.
+    /// That may write to the database's file. It does nothing while a reader needs the log.
+    pub async fn shrink_log(&self) {
+        if !self.has_large_log() {
+            return;
+        }
+        if let Some(connection) = self.idle_connection.lock().await.as_mut() {
+            let checkpoint = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)");
+            if let Err(error) = checkpoint.execute(connection).await {
+                tracing::warn!("cannot empty the database's write-ahead log: {error}");
+            }
+        }
     }
 
     /// Returns the damage to report if this file turns out to have been overwritten.

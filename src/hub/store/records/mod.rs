@@ -20,7 +20,7 @@ mod plan;
 
 use std::sync::Arc;
 
-use towline_model::ReleaseStatuses;
+use towline_plan::SharedStatuses;
 
 pub use cluster::{
     AcknowledgedReceipt, AgentFacts, CloneSighting, Cluster, ClusterAttributes, LinkOwner,
@@ -37,7 +37,7 @@ pub struct ClusterRow {
     /// What the hub has planned for the cluster.
     pub plan: Arc<ClusterPlan>,
     /// What the site last reported about each release.
-    pub statuses: Arc<ReleaseStatuses>,
+    pub statuses: Arc<SharedStatuses>,
 }
 
 impl ClusterRow {

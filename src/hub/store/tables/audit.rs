@@ -47,13 +47,31 @@ impl Tx {
         action: &str,
         subject: &str,
     ) -> Result<()> {
-        let select = "SELECT COALESCE(MAX(sequence), 0) FROM audit";
-        let sequence = self.db.fetch_int(select, args![]).await? + 1;
-        let subject = one_line(subject, MAX_SUBJECT_BYTES);
-
-        self.flags |= CommitFlags::AUDITED;
-        self.put_row(&AUDIT, args![sequence, now, operator, action, subject])
+        self.add_audit_entries(now, operator, action, &[subject.to_owned()])
             .await
+    }
+
+    /// Works like [`Self::add_audit_entry`] for each of `subjects`, in their order.
+    pub async fn add_audit_entries(
+        &mut self,
+        now: i64,
+        operator: &str,
+        action: &str,
+        subjects: &[String],
+    ) -> Result<()> {
+        if subjects.is_empty() {
+            return Ok(());
+        }
+        let select = "SELECT COALESCE(MAX(sequence), 0) FROM audit";
+        let first_sequence = self.db.fetch_int(select, args![]).await? + 1;
+
+        let mut rows = Vec::with_capacity(subjects.len());
+        for (sequence, subject) in (first_sequence..).zip(subjects) {
+            let subject = one_line(subject, MAX_SUBJECT_BYTES);
+            rows.push(args![sequence, now, operator, action, subject]);
+        }
+        self.flags |= CommitFlags::AUDITED;
+        self.insert_rows(&AUDIT, rows).await
     }
 
     /// Returns the first `limit` entries after the sequence `after`, oldest first. Unless

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use towline_model::{ClusterName, ReleaseKey, ReleaseStatuses, Report};
+use towline_model::{ClusterName, ReleaseKey, Report};
+use towline_plan::SharedStatuses;
 
 use crate::store::commit_log::CommitFlags;
 use crate::store::connection::{Record, Value, args};
@@ -98,24 +99,37 @@ impl Tx {
             return;
         }
         self.edit_row(cluster, |row| {
-            row.statuses = Arc::new(statuses_after_report(&row.statuses, report, now));
+            row.statuses = Arc::new(row.statuses.after_report(report, now));
         });
     }
 
     /// Forgets everything that a site has reported, because another site is to take its name.
     pub async fn forget_site(&mut self, name: &ClusterName) -> Result<()> {
         self.edit_row(name, |row| row.statuses = Arc::default());
-        self.forget_unconfirmed(CredentialKind::Cluster, name.as_str())
-            .await?;
-        self.delete_keys(&CENSUSES, args![name.as_str()]).await?;
-        self.delete_keys(&INVENTORIES, args![name.as_str()]).await
+        self.delete_site_records(std::slice::from_ref(name)).await
     }
 
-    /// Deletes a cluster, with its plan and everything that its site has reported.
-    pub async fn delete_cluster(&mut self, name: &ClusterName) -> Result<()> {
-        self.forget_site(name).await?;
-        self.cluster_edits.insert(name.clone(), None);
+    /// Deletes clusters, with their plans and everything that their sites have reported.
+    pub async fn delete_clusters(&mut self, names: &[ClusterName]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        self.delete_site_records(names).await?;
+        for name in names {
+            self.cluster_edits.insert(name.clone(), None);
+        }
         self.note_revocation().await
+    }
+
+    /// Deletes what is stored about these clusters' sites outside the cache.
+    async fn delete_site_records(&mut self, names: &[ClusterName]) -> Result<()> {
+        for name in names {
+            self.forget_unconfirmed(CredentialKind::Cluster, name.as_str())
+                .await?;
+        }
+        let keys: Vec<Value> = names.iter().map(|name| name.as_str().into()).collect();
+        self.delete_keys(&CENSUSES, keys.clone()).await?;
+        self.delete_keys(&INVENTORIES, keys).await
     }
 
     /// Edits every cluster's record directly in the database.
@@ -171,22 +185,6 @@ impl Tx {
     }
 }
 
-fn statuses_after_report(before: &ReleaseStatuses, report: &Report, now: i64) -> ReleaseStatuses {
-    let mut statuses = if report.is_complete {
-        ReleaseStatuses::new()
-    } else {
-        before.clone()
-    };
-    for release in &report.gone {
-        statuses.remove(release);
-    }
-    for (release, reported) in &report.releases {
-        let status = reported.clone().with_history(before.get(release), now);
-        statuses.insert(release.clone(), status);
-    }
-    statuses
-}
-
 /// The database rows that one commit has to write for its edits to clusters.
 #[derive(Default)]
 struct ClusterWrites {
@@ -213,7 +211,7 @@ impl ClusterWrites {
         old: Option<&ClusterRow>,
         new: Option<&ClusterRow>,
     ) -> Result<()> {
-        let no_statuses = ReleaseStatuses::new();
+        let no_statuses = SharedStatuses::default();
         let old_statuses = old.map_or(&no_statuses, |row| &row.statuses);
         let new_statuses = new.map_or(&no_statuses, |row| &row.statuses);
         if !std::ptr::eq(old_statuses, new_statuses) {
@@ -240,19 +238,16 @@ impl ClusterWrites {
     fn add_status_difference(
         &mut self,
         cluster: &ClusterName,
-        old: &ReleaseStatuses,
-        new: &ReleaseStatuses,
+        old: &SharedStatuses,
+        new: &SharedStatuses,
     ) -> Result<()> {
-        for (release, status) in new {
-            if old.get(release) != Some(status) {
-                self.add_status(cluster, release, serde_json::to_string(status)?);
-            }
-        }
-        // A deleted status stays as a row with an empty body, so that other hubs see the deletion.
-        for release in old.keys() {
-            if !new.contains_key(release) {
-                self.add_status(cluster, release, String::new());
-            }
+        for (release, status) in new.changes_since(old) {
+            let body = match status {
+                Some(status) => serde_json::to_string(status)?,
+                // A deleted status stays as a row with an empty body, so that other hubs see that.
+                None => String::new(),
+            };
+            self.add_status(cluster, release, body);
         }
         Ok(())
     }

@@ -1,15 +1,16 @@
 //! Objects of many kinds that are stored whole and sealed, and are found only by kind and name.
 //! Every one of them counts as an input to planning.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::task::coop::consume_budget;
 use towline_model::{
     Classifier, Document, HealthRule, ObjectId, RevisionHistory, Rollout, Secret, SecretRef,
 };
 
-use crate::store::connection::args;
+use crate::store::connection::{Value, args};
 use crate::store::schema::OBJECTS;
 use crate::store::{Result, Tx};
 
@@ -102,17 +103,30 @@ impl StoredObject for ApplySet {
 }
 
 /// Returns the label under which an object is sealed.
-fn seal_label<T: StoredObject>(id: &str) -> String {
+pub(super) fn seal_label<T: StoredObject>(id: &str) -> String {
     format!("{}/{id}", T::KIND)
+}
+
+/// Returns the id to look an object up by. A template can ask for any name, and PostgreSQL refuses
+/// text that holds a NUL. No object has the empty id.
+fn searchable_id(id: &str) -> &str {
+    if id.contains('\0') { "" } else { id }
+}
+
+/// Returns the key to look an object's row up by.
+pub(super) fn object_key<T: StoredObject>(id: &str) -> Vec<Value> {
+    args![T::KIND, searchable_id(id)]
 }
 
 impl Tx {
     /// Returns every object of one kind, sorted by id.
     pub async fn objects<T: StoredObject>(&mut self) -> Result<Vec<T>> {
+        self.write_pending_objects_of(T::KIND).await?;
         let mut objects = Vec::new();
         for row in self.checked_objects(T::KIND).await? {
             let label = seal_label::<T>(row.text(ID_COLUMN)?);
             objects.push(self.key.unseal(&label, row.into_sealed()?)?);
+            consume_budget().await;
         }
         Ok(objects)
     }
@@ -128,38 +142,66 @@ impl Tx {
         &mut self,
         ids: &[String],
     ) -> Result<Vec<Option<T>>> {
-        // A template can ask for any name, and PostgreSQL refuses text that holds a NUL. No
-        // object has the empty id.
-        let key = |id: &String| args![T::KIND, if id.contains('\0') { "" } else { id }];
-        let rows = self
-            .checked_rows_by_key(&OBJECTS, ids.iter().map(key).collect())
-            .await?;
+        let pending: Vec<_> = ids.iter().map(|id| self.pending_object::<T>(id)).collect();
+        let keys = ids
+            .iter()
+            .zip(&pending)
+            .filter(|(_, pending)| pending.is_none())
+            .map(|(id, _)| object_key::<T>(id))
+            .collect();
+        let mut rows = self.checked_rows_by_key(&OBJECTS, keys).await?.into_iter();
 
         let mut objects = Vec::with_capacity(ids.len());
-        for (id, row) in ids.iter().zip(rows) {
-            objects.push(match row {
-                Some(row) => Some(self.key.unseal(&seal_label::<T>(id), row.into_sealed()?)?),
+        for (id, mut sealed) in ids.iter().zip(pending) {
+            if sealed.is_none()
+                && let Some(row) = rows.next().flatten()
+            {
+                sealed = Some(row.into_sealed()?);
+            }
+            objects.push(match sealed {
+                Some(sealed) => Some(self.key.unseal(&seal_label::<T>(id), sealed)?),
                 None => None,
             });
+            consume_budget().await;
         }
         Ok(objects)
     }
 
-    /// Creates or replaces an object.
+    /// Creates or replaces an object. `object_batches` has the way to save many.
     pub async fn save_object<T: StoredObject>(&mut self, object: &T) -> Result<()> {
         let id = object.id();
         self.note_object_changed(&id, Some(object));
+        self.forget_pending_object::<T>(&id);
         let sealed = self.key.seal(&seal_label::<T>(&id), object)?;
         self.put_row(&OBJECTS, args![T::KIND, id, sealed]).await
     }
 
     /// Deletes an object, and returns whether it existed.
     pub async fn delete_object<T: StoredObject>(&mut self, id: &str) -> Result<bool> {
-        self.note_object_changed::<T>(id, None);
-        let deleted_count = self
-            .delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id])
-            .await?;
-        Ok(deleted_count > 0)
+        let deleted = self.delete_objects::<T>(&[id.to_owned()]).await?;
+        Ok(!deleted.is_empty())
+    }
+
+    /// Deletes the objects of one kind that have these ids, and returns the ids that existed.
+    pub async fn delete_objects<T: StoredObject>(
+        &mut self,
+        ids: &[String],
+    ) -> Result<HashSet<String>> {
+        let mut deleted = HashSet::new();
+        for id in ids {
+            if self.forget_pending_object::<T>(id) {
+                deleted.insert(id.clone());
+            }
+        }
+        let ids = ids.iter().map(|id| searchable_id(id).into()).collect();
+        for row in self.delete_object_rows(T::KIND, ids).await? {
+            deleted.insert(row.text(ID_COLUMN)?.to_owned());
+        }
+
+        for id in &deleted {
+            self.note_object_changed::<T>(id, None);
+        }
+        Ok(deleted)
     }
 
     /// Returns the Secret that an optional reference names, if there is both.

@@ -3,7 +3,7 @@
 //! Each config has a key of its own and a row of its own. Several configs can have the same
 //! operator's name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{Digest, Operator, OperatorName};
 
@@ -97,8 +97,17 @@ impl Tx {
 
     /// Revokes a site's or an operator's key for good.
     pub async fn revoke_key(&mut self, key: Digest) -> Result<()> {
+        self.revoke_keys(BTreeSet::from([key])).await
+    }
+
+    /// Works like [`Self::revoke_key`] for each of `keys`.
+    pub async fn revoke_keys(&mut self, keys: BTreeSet<Digest>) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
         self.note_revocation().await?;
-        self.put_row(&REVOKED_KEYS, args![key]).await
+        let rows = keys.into_iter().map(|key| args![key]).collect();
+        self.put_rows(&REVOKED_KEYS, rows).await
     }
 
     /// Returns whether the key with this fingerprint has been revoked.

@@ -46,7 +46,11 @@ impl OpenTransaction {
     /// Behind a pooler, a named statement would stay in a session that goes to another client next.
     /// An unnamed one costs a round trip more, since it is prepared each time.
     fn choose_preparation(&self, query: PgQuery) -> PgQuery {
-        query.persistent(!self.watchdog.primary.is_pooled)
+        if self.watchdog.primary.is_pooled {
+            query.persistent(false)
+        } else {
+            query
+        }
     }
 
     /// Runs `COMMIT` or `ROLLBACK`, and hands the connection back.
