@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use towline_model::{Classifier, HealthRule, ProfileName};
+use towline_model::{Classifier, HealthRule, ProfileName, RevisionHistory, Rollout};
 use towline_plan::{Applicability, Catalog, Planner, ProfileState};
 
 use super::inputs;
-use crate::store::{self, Cluster, Tx};
+use crate::store::{self, Cluster, RowsVersion, StoredObject, Tx};
 
 /// The profiles, health rules, classifiers and charts at one moment.
 pub struct Fleet {
@@ -29,6 +29,17 @@ impl Fleet {
             planner: Arc::new(Planner::new(profiles, rules, &classifiers, catalog)),
             classifiers,
         })
+    }
+
+    /// Returns the version of all the rows that [`Self::read`] reads.
+    pub(super) async fn rows_version(tx: &mut Tx) -> store::Result<RowsVersion> {
+        let kinds = [
+            HealthRule::KIND,
+            Classifier::KIND,
+            RevisionHistory::KIND,
+            Rollout::KIND,
+        ];
+        tx.profiles_and_catalog_version(&kinds).await
     }
 
     /// Returns every profile, with its revisions and its rollout policy.

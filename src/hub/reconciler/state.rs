@@ -10,7 +10,7 @@ use crate::clock::Clock;
 use crate::counters::Counters;
 use crate::links::Connectivity;
 use crate::peers::Peers;
-use crate::store::{self, Store, Tx};
+use crate::store::{self, RowsVersion, Store, Tx};
 
 /// The entry point to planning. The module's documentation says how to use it.
 pub struct Reconciler {
@@ -28,6 +28,8 @@ pub struct Reconciler {
 struct CachedFleet {
     /// The value of [`Tx::planning_inputs_version`] at which the fleet was read.
     inputs_version: u64,
+    /// The version of the rows that it was read from.
+    rows_version: RowsVersion,
     fleet: Arc<Fleet>,
 }
 
@@ -61,17 +63,23 @@ impl Reconciler {
     /// Returns the fleet as `tx` sees it. It is read again only when some of it has changed.
     pub async fn fleet(&self, tx: &mut Tx) -> store::Result<Arc<Fleet>> {
         let cached = self.lock_cache().clone();
-        if let Some(cached) = cached
+        if let Some(cached) = &cached
             && tx.planning_inputs_version() == Some(cached.inputs_version)
         {
-            return Ok(cached.fleet);
+            return Ok(cached.fleet.clone());
         }
 
-        let fleet = Arc::new(Fleet::read(tx).await?);
+        // Most changes to the inputs are to Secrets and other documents, which are no part of it.
+        let rows_version = Fleet::rows_version(tx).await?;
+        let fleet = match cached {
+            Some(cached) if cached.rows_version.is_same_as(&rows_version) => cached.fleet,
+            _ => Arc::new(Fleet::read(tx).await?),
+        };
         // A transaction that has changed the inputs has no version, since it may never commit.
         if let Some(inputs_version) = tx.planning_inputs_version() {
             *self.lock_cache() = Some(CachedFleet {
                 inputs_version,
+                rows_version,
                 fleet: fleet.clone(),
             });
         }

@@ -98,7 +98,7 @@ fn check_growth(row: &ClusterRow, report: &Report) -> Result<(), LinkError> {
     let added = report
         .releases
         .keys()
-        .filter(|key| !row.statuses.contains_key(*key))
+        .filter(|key| !row.statuses.contains_key(key))
         .count();
     if added == 0 {
         return Ok(());
@@ -107,7 +107,7 @@ fn check_growth(row: &ClusterRow, report: &Report) -> Result<(), LinkError> {
     let removed: BTreeSet<_> = report
         .gone
         .iter()
-        .filter(|key| row.statuses.contains_key(*key) && !report.releases.contains_key(*key))
+        .filter(|key| row.statuses.contains_key(key) && !report.releases.contains_key(*key))
         .collect();
     check_status_count(row.statuses.len() + added - removed.len())
 }

@@ -51,6 +51,7 @@ pub use connection::{DatabaseLocation, WriteListener};
 use connection::{Pools, SqlTx};
 pub use encryption::DataKey;
 pub use error::{CredentialKind, Damage, Error, Result};
+pub use integrity::RowsVersion;
 use integrity::{Integrity, MarkFile, SqliteFile};
 pub use records::{
     AcknowledgedReceipt, AgentFacts, CloneSighting, Cluster, ClusterAttributes, ClusterPlan,
@@ -59,9 +60,9 @@ pub use records::{
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, ApplySet, AuditEntry, ChangedDocuments, Difference, Event, KindVersion, NewPart,
-    NewShape, ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState,
-    UnconfirmedCredential, document_label,
+    Applicant, ApplySet, AuditEntry, ChangedDocuments, Difference, Event, NewPart, NewShape,
+    ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState, UnconfirmedCredential,
+    document_label,
 };
 pub use transaction::Tx;
 

@@ -11,7 +11,7 @@ use super::decode::MAX_WARNINGS;
 use super::objects;
 use crate::error::{ManifestError, Result};
 use crate::reconciler::Change;
-use crate::store::{self, ApplySet, KindVersion, ObjectComparison, Tx};
+use crate::store::{self, ApplySet, ObjectComparison, RowsVersion, Tx};
 
 const MAX_NAME_BYTES: usize = 400;
 
@@ -40,7 +40,7 @@ pub struct SetUpdate {
     choice: SetChoice,
     applied: BTreeSet<ObjectId>,
     /// The version of all sets from which `effect` was worked out.
-    version: KindVersion,
+    version: RowsVersion,
     /// This is `None` if the set stays as it is.
     effect: Option<SetEffect>,
 }
@@ -79,7 +79,7 @@ impl SetUpdate {
         let fresh_effect;
         let effect = if self
             .version
-            .is_same_as(tx.kind_version::<ApplySet>().await?)
+            .is_same_as(&tx.kind_version::<ApplySet>().await?)
         {
             &self.effect
         } else {

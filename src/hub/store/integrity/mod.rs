@@ -18,6 +18,7 @@ mod inspection;
 mod mark;
 mod repair;
 mod sqlite_file;
+mod versions;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -25,9 +26,10 @@ use tokio::sync::Notify;
 
 use super::connection::SqlTx;
 use super::{Damage, Result};
-pub use checksums::{Checksums, RowSum, row_digest};
+pub use checksums::{Checksums, row_digest};
 pub use mark::{HistoryMark, MarkFile};
 pub use sqlite_file::SqliteFile;
+pub use versions::RowsVersion;
 
 /// What a store and its transactions know about the database's soundness.
 pub struct Integrity {

@@ -32,7 +32,7 @@ pub use audit::AuditEntry;
 pub use documents::{ChangedDocuments, document_label};
 pub use events::Event;
 pub use inventories::SiteInventory;
-pub use object_batches::{Difference, KindVersion, ObjectComparison, PendingObjects};
+pub use object_batches::{Difference, ObjectComparison, PendingObjects};
 pub use objects::{ApplySet, StoredObject};
 pub use parts::NewPart;
 pub use plans::NewShape;

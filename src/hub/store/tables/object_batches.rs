@@ -12,7 +12,7 @@ use tokio::task::coop::consume_budget;
 
 use super::objects::{StoredObject, object_key, seal_label};
 use crate::store::connection::args;
-use crate::store::integrity::{RowSum, row_digest};
+use crate::store::integrity::{RowsVersion, row_digest};
 use crate::store::schema::OBJECTS;
 use crate::store::{Result, Tx};
 
@@ -42,7 +42,7 @@ impl Difference {
 
 /// How a list of objects compared with the stored ones at some moment.
 pub struct ObjectComparison {
-    version: KindVersion,
+    version: RowsVersion,
     objects: Vec<ComparedObject>,
 }
 
@@ -55,25 +55,7 @@ struct ComparedObject {
     sealed: Option<Arc<[u8]>>,
 }
 
-/// Stands for all the stored objects of one kind, at any hub. It is the checksum of their rows.
-#[derive(Clone, Copy)]
-pub struct KindVersion(Option<RowSum>);
-
-impl KindVersion {
-    /// Returns whether the rows are known to be the same at both versions.
-    pub fn is_same_as(self, other: Self) -> bool {
-        self.0.is_some() && self.0 == other.0
-    }
-}
-
 impl Tx {
-    /// Returns the version of all objects of one kind.
-    pub async fn kind_version<T: StoredObject>(&mut self) -> Result<KindVersion> {
-        self.write_pending_objects_of(T::KIND).await?;
-        let sums = self.checksums().await?.sums.as_ref();
-        Ok(KindVersion(sums.map(|sums| sums.of_object_kind(T::KIND))))
-    }
-
     /// Compares objects with the stored ones that have their ids.
     pub async fn compare_objects<T: StoredObject + PartialEq>(
         &mut self,
@@ -146,11 +128,11 @@ impl Tx {
         earlier: &ObjectComparison,
     ) -> Result<Vec<usize>> {
         let version = self.kind_version::<T>().await?;
-        if version.is_same_as(earlier.version) {
+        if version.is_same_as(&earlier.version) {
             return Ok(Vec::new());
         }
         // A hub that keeps no checksums does not keep the rows' digests either.
-        if version.0.is_none() {
+        if !version.is_known() {
             return Ok((0..earlier.objects.len()).collect());
         }
 
@@ -186,7 +168,7 @@ impl Tx {
     }
 
     /// Writes the pending objects of one kind now, so that a query sees them.
-    pub(super) async fn write_pending_objects_of(&mut self, kind: &str) -> Result<()> {
+    pub(in crate::store) async fn write_pending_objects_of(&mut self, kind: &str) -> Result<()> {
         let pending = self.pending_objects.remove(kind).unwrap_or_default();
         let mut remaining = pending.into_iter();
         while remaining.len() > 0 {
