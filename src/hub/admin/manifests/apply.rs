@@ -5,7 +5,6 @@ use towline_model::Operator;
 use towline_model::manifest::Manifests;
 
 use super::decode::{DecodedFiles, decode_files};
-use super::objects::ApplyOutcome;
 use super::save::{SavedObject, save_manifests};
 use crate::admin::forecast::Baseline;
 use crate::error::{ManifestError, Result};

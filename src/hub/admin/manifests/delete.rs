@@ -30,7 +30,7 @@ async fn try_delete(
         covers_labels: request.labels_confirmed,
         ..Confirmation::from_yes_flag(request.confirmed)
     };
-    let named = named_objects(request)?;
+    let named = named_objects(&request)?;
     let mut change = planning.begin_confirmable(confirmation).await?;
 
     let mut deleted = objects::delete(&mut change, &named).await?;
