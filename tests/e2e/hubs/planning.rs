@@ -91,8 +91,9 @@ fn a_change_renders_only_what_read_it(mut hub: Hub) {
     assert_eq!(work_of(&hub, new_login), work(1, 1));
     await_at_site_0(&fleet, "second-password");
 
+    // A template that reads labels depends on the manifest too, whose `templateData` can add some.
     let new_variable = || hub.apply(&site(0, "second-store"));
-    assert_eq!(work_of(&hub, new_variable), work(1, 1));
+    assert_eq!(work_of(&hub, new_variable), work(1, 2));
     await_at_site_0(&fleet, "second-store");
 
     let new_label = || hub.run("label cluster site-0 ring=-canary").ok();
@@ -198,7 +199,7 @@ fn a_long_plan_finishes_under_writes_that_spoil_it() {
         visit
     });
     await_at_site_0(&fleet, &format!("number-{last_visit}-end"));
-    assert_eq!(hub.metric("releases{state=\"Pending\"}"), 10);
+    assert_eq!(hub.items("releases").len(), 11);
 }
 
 /// Returns the ids of the hub's child processes that still run.

@@ -73,6 +73,9 @@ pub fn snapshot(hub: &mut Hub) -> TempDir {
 pub fn hub_command(folder: &Path) -> Command {
     let mut command = towline(["hub", "--listen", &unique_address().to_string()]);
     command.arg("--data-dir").arg(folder);
+    // The test repository leads to a closed loopback port, so the hub never dials out.
+    let closed_port = unique_address();
+    command.arg(format!("--chart-mirror={REPOSITORY}=http://{closed_port}"));
     command
 }
 

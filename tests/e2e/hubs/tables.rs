@@ -125,7 +125,9 @@ impl Snapshots {
 /// `version`. The new rows are named after `round`.
 fn change_every_table(hub: &Hub, round: &str, version: &str) {
     hub.push(&app_chart(version));
-    hub.apply(&web_at_version(version));
+    let mut web = web_at_version(version);
+    web["spec"]["helmCharts"][0]["values"] = format!("round: {round}").into();
+    hub.apply(&web);
     eventually(
         || hub.items("releases --cluster site-0"),
         |releases| releases[0]["status"]["installed"]["version"] == version,
