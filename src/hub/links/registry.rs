@@ -1,6 +1,6 @@
 //! The links that this process holds. Each cluster has at most one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -16,6 +16,8 @@ use crate::error::AgentCallError;
 /// How long an agent has to answer a probe before its link is taken for dead.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_QUEUED_TUNNEL_CALLS: usize = 64;
+/// How many sessions are woken before the hub's other tasks get a turn.
+const SESSIONS_WOKEN_AT_ONCE: usize = 16;
 /// The value of [`Link::last_heard`] until the link's hello is stored.
 const NEVER_HEARD: i64 = 0;
 
@@ -113,6 +115,9 @@ impl Link {
 #[derive(Default)]
 pub struct Links {
     by_cluster: Mutex<HashMap<ClusterName, Arc<Link>>>,
+    /// The clusters whose sessions have yet to be told of a change.
+    changed: Mutex<BTreeSet<ClusterName>>,
+    changed_has_grown: Notify,
 }
 
 impl Links {
@@ -147,10 +152,33 @@ impl Links {
         link.last_heard()
     }
 
-    /// Makes the cluster's session look at its row again, if it has a session here.
+    fn lock_changed(&self) -> MutexGuard<'_, BTreeSet<ClusterName>> {
+        self.changed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes the cluster's session look at its row again soon, if it has a session here.
     pub fn notify_cluster_changed(&self, cluster: &ClusterName) {
-        if let Some(link) = self.get(cluster) {
-            link.cluster_changed.notify_one();
+        if self.lock().contains_key(cluster) {
+            self.lock_changed().insert(cluster.clone());
+            self.changed_has_grown.notify_one();
+        }
+    }
+
+    /// Wakes the sessions of changed clusters, a few at a time, and never returns. If a whole fleet
+    /// were woken at once, every other task would queue behind it, even one with the write lock.
+    pub async fn wake_changed_sessions(self: Arc<Self>) {
+        for count in (1..=SESSIONS_WOKEN_AT_ONCE).cycle() {
+            let next = self.lock_changed().pop_first();
+            let Some(cluster) = next else {
+                self.changed_has_grown.notified().await;
+                continue;
+            };
+            if let Some(link) = self.get(&cluster) {
+                link.cluster_changed.notify_one();
+            }
+            if count == SESSIONS_WOKEN_AT_ONCE {
+                tokio::task::yield_now().await;
+            }
         }
     }
 

@@ -161,19 +161,12 @@ impl Change {
             .plan(self.request(fleet, rows.clone(), terms.clone()))
             .await?;
 
-        let mut finished = Vec::new();
-        let mut to_repeat = Vec::new();
-        let mut preexisting = BTreeMap::new();
-        for (row, planned) in rows.into_iter().zip(plans) {
-            let introduced = &planned.outcome.introduced_releases;
-            let releases = preexisting_releases(&mut self.tx, &row, introduced).await?;
-            if releases.is_empty() {
-                finished.push((row, planned));
-            } else {
-                preexisting.insert(row.cluster.name.clone(), releases);
-                to_repeat.push(row);
-            }
-        }
+        let mut finished: Vec<_> = rows.into_iter().zip(plans).collect();
+        let preexisting = preexisting_releases(&mut self.tx, &finished).await?;
+        let to_repeat: Rows = finished
+            .extract_if(.., |(row, _)| preexisting.contains_key(&row.cluster.name))
+            .map(|(row, _)| row)
+            .collect();
         let request = PlanRequest {
             preexisting,
             ..self.request(fleet, to_repeat.clone(), terms)

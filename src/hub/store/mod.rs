@@ -60,9 +60,9 @@ pub use records::{
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, ApplySet, AuditEntry, ChangedDocuments, Difference, Event, NewPart, NewShape,
-    ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState, UnconfirmedCredential,
-    document_label,
+    Applicant, ApplySet, AuditEntry, ChangedDocuments, Dictionaries, Difference, Event, NewPart,
+    NewShape, ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState,
+    UnconfirmedCredential, document_label,
 };
 pub use transaction::Tx;
 

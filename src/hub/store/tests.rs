@@ -157,9 +157,14 @@ fn complete_report(releases: &[&str], message: &str) -> Report {
 async fn commit_clusters(store: &Store, numbers: Range<u64>, values: &str, releases: &[&str]) {
     let mut tx = store.write().await.unwrap();
     let mut parts = Vec::new();
+    let mut dictionaries = super::Dictionaries::default();
     let (shape, particulars) = towline_plan::incremental::Shape::from_whole_plan(
         plan_with_values(values),
-        |key, payload| parts.push_mut(store.pack_part(key, &payload)).id,
+        |key, payload| {
+            parts
+                .push_mut(store.pack_part(&mut dictionaries, key, &payload))
+                .id
+        },
     );
     let shape = store.new_shape(shape).unwrap();
     tx.save_parts(&parts, 0).await.unwrap();
@@ -398,8 +403,13 @@ async fn garbage_collection_keeps_what_is_in_use(location: &DatabaseLocation) {
     for (case, cutoff, count) in [("still young", 0, 2), ("old and unused", 1, 1)] {
         store.delete_unused_parts(cutoff).await.unwrap();
         let mut tx = store.read().await.unwrap();
-        let found = tx.db.fetch_int("SELECT COUNT(*) FROM parts", args![]).await;
-        assert_eq!(found.unwrap(), count, "{case}");
+        for select in [
+            "SELECT COUNT(*) FROM parts",
+            "SELECT COUNT(*) FROM dictionaries",
+        ] {
+            let found = tx.db.fetch_int(select, args![]).await;
+            assert_eq!(found.unwrap(), count, "{case}: {select}");
+        }
     }
     assert_eq!(read_clusters(&open(location).await).await, expected);
 }

@@ -36,6 +36,8 @@ pub fn spawn_all(hub: &Hub, report_queue: ReportQueue) -> Supervisor {
     );
     supervisor.spawn("report writer", report_writer);
 
+    supervisor.spawn("session waker", hub.links.clone().wake_changed_sessions());
+
     let rollouts = rollouts::run(hub.store.clone(), hub.reconciler.clone());
     supervisor.spawn("rollouts", rollouts);
     let outdated_plans = outdated_plans::run(hub.reconciler.clone(), hub.connectivity.clone());

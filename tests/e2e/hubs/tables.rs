@@ -29,7 +29,7 @@ enum Reaction {
 
 use Reaction::*;
 
-const TABLES: [(&str, Reaction); 29] = [
+const TABLES: [(&str, Reaction); 30] = [
     ("applicants", Rebuilt),
     ("archives", Harmless),
     ("audit", Rebuilt),
@@ -39,6 +39,7 @@ const TABLES: [(&str, Reaction); 29] = [
     ("checksums", Refused),
     ("clusters", Refused),
     ("commits", Harmless),
+    ("dictionaries", Refused),
     ("errands", Harmless),
     ("events", Rebuilt),
     ("formats", Refused),
@@ -411,6 +412,10 @@ fn accepting_the_loss_of_tables_uninstalls_nothing() {
     // The profiles are lost, and the hub's refusal names the command that gets it going again.
     let drop_tables = "DROP TABLE profiles; DROP TABLE events; DROP TABLE commits";
     run_sql(&hub.file("hub.db"), drop_tables);
+    for table in ["parts", "dictionaries", "shapes"] {
+        let garble = format!("UPDATE {table} SET sealed = X'00'");
+        run_sql(&hub.file("hub.db"), &garble);
+    }
     assert_start_is_refused(hub.folder.path(), &[], "towline hub accept-loss");
     run_on_data_dir(hub.folder.path(), "accept-loss").ok();
     run_on_data_dir(hub.folder.path(), "confirm --all").ok();
@@ -429,4 +434,8 @@ fn accepting_the_loss_of_tables_uninstalls_nothing() {
     let assignment = decode_assignment(&fleet.site_0_assignment()).unwrap();
     assert!(assignment.removals.is_empty());
     hub.apply_until_healthy(&web_in_round(1));
+
+    // The same values have been stored anew, and not left to the garbled rows.
+    hub.restart();
+    hub.run("images --cluster site-0").ok();
 }

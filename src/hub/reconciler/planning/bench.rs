@@ -13,13 +13,13 @@ use towline_plan::incremental::{
 
 use super::documents::{DocumentView, Version};
 use crate::error::Result;
-use crate::store::{NewPart, NewShape, SharedPlan, Store};
+use crate::store::{Dictionaries, NewPart, NewShape, SharedPlan, Store};
 
 /// Once the parts in memory have this size, a plan that holds no lock stores them. It bounds both
 /// the plan's memory and how long each of its transactions holds the lock.
-const MAX_UNSTORED_BYTES: usize = 2 << 20;
+const MAX_UNSTORED_BYTES: usize = 8 << 20;
 /// About what storing a part costs besides its bytes.
-const PART_OVERHEAD_BYTES: usize = 500;
+const PART_OVERHEAD_BYTES: usize = 2_000;
 
 /// A shape that the planner has made. Only a failure of the system's encryption gives an error.
 pub(super) type MadeShape = Result<Arc<NewShape>>;
@@ -45,7 +45,8 @@ pub(super) struct Bench {
     pub documents: DocumentView,
     rendered: HashMap<ExpansionKey, RenderedForKey>,
     /// The parts that may not be in the database yet.
-    unstored_parts: HashMap<PartId, Bytes>,
+    unstored_parts: HashMap<PartId, NewPart>,
+    dictionaries: Dictionaries,
     unstored_bytes: usize,
     made_shapes: HashMap<Digest, Arc<NewShape>>,
     /// These two hold what the planner needs for the cluster at hand.
@@ -61,6 +62,7 @@ impl Bench {
             rendered: HashMap::new(),
             unstored_parts: HashMap::new(),
             unstored_bytes: 0,
+            dictionaries: Dictionaries::default(),
             made_shapes: HashMap::new(),
             shape_at_hand: None,
             payloads_at_hand: HashMap::new(),
@@ -92,18 +94,30 @@ impl Bench {
         });
     }
 
-    pub fn add_part(&mut self, part: NewPart) -> PartId {
+    /// Keeps a payload that a worker has packed. `family` names those that resemble it.
+    pub fn add_packed_payload(
+        &mut self,
+        family: String,
+        digest: Digest,
+        packed: Bytes,
+    ) -> Result<PartId> {
+        let dictionaries = &mut self.dictionaries;
+        let part = self.store.new_part(dictionaries, family, digest, packed)?;
+        Ok(self.add_part(part))
+    }
+
+    fn add_part(&mut self, part: NewPart) -> PartId {
+        let id = part.id;
         let bytes = part.packed.len() + PART_OVERHEAD_BYTES;
-        if self.unstored_parts.insert(part.id, part.packed).is_none() {
+        if self.unstored_parts.insert(id, part).is_none() {
             self.unstored_bytes += bytes;
         }
-        part.id
+        id
     }
 
     /// Returns a part unless it has been stored.
     pub fn unstored_part(&self, id: PartId) -> Option<NewPart> {
-        let packed = self.unstored_parts.get(&id)?.clone();
-        Some(NewPart { id, packed })
+        self.unstored_parts.get(&id).cloned()
     }
 
     /// Stores the parts in a transaction of their own, if there are many. The caller must not hold
@@ -112,8 +126,7 @@ impl Bench {
         if self.unstored_bytes < MAX_UNSTORED_BYTES {
             return Ok(());
         }
-        let parts = self.unstored_parts.drain();
-        let mut parts: Vec<_> = parts.map(|(id, packed)| NewPart { id, packed }).collect();
+        let mut parts: Vec<_> = self.unstored_parts.drain().map(|(_, part)| part).collect();
         parts.sort_by_key(|part| part.id);
         self.unstored_bytes = 0;
 
@@ -141,7 +154,7 @@ impl Bench {
             let packed = self
                 .unstored_parts
                 .get(id)
-                .cloned()
+                .map(|part| part.packed.clone())
                 .or_else(|| stored.next());
             payloads.push(ReleasePayload::unpack(&packed.unwrap_or_default())?);
         }
@@ -200,7 +213,8 @@ impl Workbench for Bench {
     }
 
     fn add_payload(&mut self, key: &ReleaseKey, payload: ReleasePayload) -> PartId {
-        self.add_part(self.store.pack_part(key, &payload))
+        let part = self.store.pack_part(&mut self.dictionaries, key, &payload);
+        self.add_part(part)
     }
 
     fn add_shape(&mut self, shape: Shape) -> MadeShape {

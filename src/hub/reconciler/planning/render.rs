@@ -72,9 +72,9 @@ struct Outline {
 #[derive(Clone, Copy)]
 pub(super) enum Lock {
     Free,
-    /// Rendering gives up at the deadline, if there is one.
+    /// Rendering gives up after this time, if there is a limit.
     Held {
-        deadline: Option<Instant>,
+        time_limit: Option<Duration>,
     },
 }
 
@@ -85,11 +85,12 @@ pub(super) struct Rendering<'a> {
     pub bench: &'a mut Bench,
     pub log: &'a mut RenderLog,
     pub lock: Lock,
+    pub began: Instant,
 }
 
 impl<'a> Rendering<'a> {
     /// Renders the jobs, of which those for one cluster should be next to each other. Returns
-    /// `false` if the deadline came first.
+    /// `false` if the time limit came first.
     pub async fn run(&mut self, jobs: Vec<Job>) -> Result<bool> {
         let mut progress = ClusterProgress::start(&jobs);
         // The first job of each key shows whether its result serves all the other clusters too.
@@ -137,12 +138,12 @@ impl<'a> Rendering<'a> {
             }
             let next = match self.lock {
                 Lock::Held {
-                    deadline: Some(deadline),
-                } => match tokio::time::timeout_at(deadline, running.join_next()).await {
+                    time_limit: Some(limit),
+                } => match tokio::time::timeout_at(self.began + limit, running.join_next()).await {
                     Ok(next) => next,
                     Err(_) => return Ok(false),
                 },
-                Lock::Free | Lock::Held { deadline: None } => running.join_next().await,
+                Lock::Free | Lock::Held { time_limit: None } => running.join_next().await,
             };
             let Some(finished) = next else {
                 return Ok(true);
@@ -257,13 +258,12 @@ impl<'a> Rendering<'a> {
                     let (outline_digest, outline) = self.intern_outline(&frames[0])?;
                     self.count(&job, outline.first_error.as_deref(), time_taken);
                     let mut parts = Vec::with_capacity(payloads.len());
-                    for ((digest, size), packed) in payloads.into_iter().zip(&frames[1..]) {
+                    for (digest, packed) in payloads.into_iter().zip(&frames[1..]) {
+                        // The release's name may differ between clusters, and its position does not.
+                        let family = format!("{} {}", job.key.profile, parts.len());
                         // A copy does not keep the whole answer in memory.
                         let packed = Bytes::copy_from_slice(packed);
-                        parts.push(
-                            self.bench
-                                .add_part(self.bench.store.new_part(digest, size, packed)),
-                        );
+                        parts.push(self.bench.add_packed_payload(family, digest, packed)?);
                     }
                     let expansion = FreshExpansion {
                         outline: outline.expansion,

@@ -19,9 +19,10 @@ use crate::reconciler::inputs::target_cluster;
 use crate::reconciler::{Fleet, Reconciler};
 use crate::store::{ChangedDocuments, ClusterRow};
 
-/// How many attempts at a change render nothing under the lock. After those, other writers seem to
-/// keep spoiling its work, and each attempt may do twice as much under the lock as the one before.
-const ATTEMPTS_WITHOUT_RENDERING: u32 = 4;
+/// The first attempt at a change renders nothing under the lock. The next ones may render for a
+/// moment, which is enough for the few results that other writers have spoiled. After this many of
+/// those, each attempt may do twice as much under the lock as the one before, so that it ends.
+const ATTEMPTS_BEFORE_DOUBLING: u32 = 4;
 const FIRST_TIME_FOR_RENDERING: Duration = Duration::from_millis(100);
 /// A run of the planner takes about half a millisecond for 20 profiles.
 const FIRST_LIMIT_ON_RUNS: usize = 200;
@@ -58,22 +59,17 @@ impl Allowance {
     /// This is for a change that cannot be repeated.
     pub const UNLIMITED: Self = Self {
         max_runs: usize::MAX,
-        rendering: Some(Lock::Held { deadline: None }),
+        rendering: Some(Lock::Held { time_limit: None }),
     };
 
     /// What an attempt may do under the lock. Attempts count from 0.
     pub fn of_attempt(attempt: u32) -> Self {
-        let Some(doublings) = attempt.checked_sub(ATTEMPTS_WITHOUT_RENDERING) else {
-            return Self {
-                max_runs: FIRST_LIMIT_ON_RUNS,
-                rendering: None,
-            };
-        };
+        let doublings = attempt.saturating_sub(ATTEMPTS_BEFORE_DOUBLING);
         let factor = 1_u32 << doublings.min(20);
-        let deadline = Some(Instant::now() + FIRST_TIME_FOR_RENDERING * factor);
+        let time_limit = Some(FIRST_TIME_FOR_RENDERING * factor);
         Self {
             max_runs: FIRST_LIMIT_ON_RUNS * factor as usize,
-            rendering: Some(Lock::Held { deadline }),
+            rendering: (attempt > 0).then_some(Lock::Held { time_limit }),
         }
     }
 }
@@ -151,6 +147,7 @@ impl Session {
         let considers_orphans = request.fleet.planner.has_uninstall_entries();
         let is_lock_free = matches!(allowance.rendering, Some(Lock::Free));
 
+        let mut rendering_began = None;
         for round in 0.. {
             let mut jobs = Vec::new();
             let mut keys: HashSet<Arc<ExpansionKey>> = HashSet::new();
@@ -190,6 +187,7 @@ impl Session {
                 bench: &mut self.bench,
                 log: &mut self.log,
                 lock,
+                began: *rendering_began.get_or_insert_with(Instant::now),
             };
             let is_rendered = rendering.run(jobs).await?;
             if !is_rendered || (is_lock_free && round >= MAX_ROUNDS_WITHOUT_LOCK) {

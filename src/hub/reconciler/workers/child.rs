@@ -85,7 +85,7 @@ fn run_job(
     let mut packed = Vec::new();
     for (key, payload) in outline.take_payloads() {
         let json = payload.to_json();
-        payloads.push((payload_digest(&key, &json), json.len()));
+        payloads.push(payload_digest(&key, &json));
         push_frame(&mut packed, &deflate(&json));
     }
     let heading = Heading::Expanded {

@@ -30,8 +30,8 @@ pub enum Heading {
     /// A frame with the outline's JSON follows, and then one with each packed payload.
     Expanded {
         reads: Reads,
-        /// The digest and the size of each payload's JSON.
-        payloads: Vec<(Digest, usize)>,
+        /// The digest of each payload.
+        payloads: Vec<Digest>,
         time_taken: Duration,
     },
     /// The job needs these documents too.
@@ -110,7 +110,7 @@ mod tests {
     fn an_answer_that_ends_early_keeps_only_its_whole_replies() {
         let heading = Heading::Expanded {
             reads: Reads::default(),
-            payloads: vec![(Digest::of(b""), 7)],
+            payloads: vec![Digest::of(b"")],
             time_taken: Duration::ZERO,
         };
         let mut reply = Vec::new();

@@ -10,7 +10,7 @@ use towline_link::trust::random_id;
 use super::mark::{HistoryLoss, HistoryMark};
 use crate::store::commit_log::CommitFlags;
 use crate::store::connection::SqlTx;
-use crate::store::schema::CLUSTER_PLANS;
+use crate::store::schema::{CLUSTER_PLANS, DICTIONARIES, PARTS, SHARED_PLANS};
 use crate::store::tables::unchecked_setting;
 use crate::store::{Result, Store, Tx};
 
@@ -142,7 +142,11 @@ impl Tx {
     /// Every site that may have an assignment is held, and trust is reset. In a blank database this
     /// only begins the history.
     pub async fn start_over(&mut self, now: i64) -> Result<()> {
-        self.clear_table(&CLUSTER_PLANS).await?;
+        // A piece of a plan is never written again while a row has its name, so a damaged one
+        // would otherwise stay for good.
+        for table in [&CLUSTER_PLANS, &SHARED_PLANS, &PARTS, &DICTIONARIES] {
+            self.clear_table(table).await?;
+        }
         self.edit_stored_clusters(|cluster| {
             cluster.held = cluster.offline || cluster.reported.counter > 0;
         })

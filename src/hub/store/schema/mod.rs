@@ -168,7 +168,15 @@ pub const SHARED_PLANS: Table = Table {
 /// The payloads of releases, by their content. `written` is a time.
 pub const PARTS: Table = Table {
     name: "parts",
-    columns: "id, written, sealed",
+    columns: "id, written, dictionary, sealed",
+    key_width: 1,
+    protection: Protection::Vital,
+};
+
+/// The payloads that the rows of `parts` are compressed against.
+pub const DICTIONARIES: Table = Table {
+    name: "dictionaries",
+    columns: "id, sealed",
     key_width: 1,
     protection: Protection::Vital,
 };
@@ -316,7 +324,7 @@ pub const FORMATS: Table = Table {
 };
 
 /// The tables that a backup holds, in its order.
-pub const BACKED_UP: [&Table; 22] = [
+pub const BACKED_UP: [&Table; 23] = [
     &SETTINGS,
     &OPERATORS,
     &AUDIT,
@@ -325,6 +333,7 @@ pub const BACKED_UP: [&Table; 22] = [
     &REVOKED_KEYS,
     &KEYS,
     &CLUSTERS,
+    &DICTIONARIES,
     &PARTS,
     &SHARED_PLANS,
     &CLUSTER_PLANS,

@@ -14,7 +14,7 @@ use towline_plan::incremental::{Particulars, Shape};
 use super::{CLUSTER_PLANS, SHARED_PLANS};
 use crate::store::commit_log::CommitFlags;
 use crate::store::connection::args;
-use crate::store::{ClusterPlan, Result, SharedPlan, Store, Tx};
+use crate::store::{ClusterPlan, Dictionaries, Result, SharedPlan, Store, Tx};
 
 /// A cluster's row of `placements` in the earlier formats.
 #[derive(Deserialize)]
@@ -39,12 +39,13 @@ impl Store {
 
         let version = tx.checksums().await?.version + 1;
         let mut split_plans = HashMap::new();
+        let mut dictionaries = Dictionaries::default();
         let mut rows = Vec::new();
         for (cluster, digest, body) in stored {
             let digest: Digest = digest.parse()?;
             let (shared, particulars) = match split_plans.get(&digest) {
                 Some(split) => Clone::clone(split),
-                None => self.split_plan(&mut tx, digest).await?,
+                None => self.split_plan(&mut tx, &mut dictionaries, digest).await?,
             };
             split_plans.insert(digest, (shared.clone(), particulars.clone()));
 
@@ -77,6 +78,7 @@ impl Store {
     async fn split_plan(
         &self,
         tx: &mut Tx,
+        dictionaries: &mut Dictionaries,
         digest: Digest,
     ) -> Result<(Arc<SharedPlan>, Particulars)> {
         if digest == SharedPlan::empty().digest {
@@ -92,7 +94,9 @@ impl Store {
 
         let mut parts = Vec::new();
         let (shape, particulars) = Shape::from_whole_plan(plan, |key, payload| {
-            parts.push_mut(self.pack_part(key, &payload)).id
+            parts
+                .push_mut(self.pack_part(dictionaries, key, &payload))
+                .id
         });
         let shape = self.new_shape(shape)?;
         tx.save_parts(&parts, jiff::Timestamp::now().as_second())

@@ -12,6 +12,7 @@ mod audit;
 mod censuses;
 mod charts;
 mod clusters;
+mod dictionaries;
 mod documents;
 mod events;
 mod inventories;
@@ -29,6 +30,7 @@ mod unconfirmed;
 
 pub use applicants::Applicant;
 pub use audit::AuditEntry;
+pub use dictionaries::Dictionaries;
 pub use documents::{ChangedDocuments, document_label};
 pub use events::Event;
 pub use inventories::SiteInventory;

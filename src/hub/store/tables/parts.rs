@@ -5,19 +5,20 @@
 //! A part that nothing refers to is therefore deleted only once it is old, and a plan that has
 //! overlapped such a deletion checks that its parts are still there.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bytes::Bytes;
-use towline_model::{Digest, ReleaseKey, ReleasePayload, deflate};
+use towline_model::{Digest, ReleaseKey, ReleasePayload, deflate, inflate};
 use towline_plan::incremental::{Fingerprint, PartId, payload_digest};
 
+use super::dictionaries::{CompressedPart, Dictionaries, PartReader};
 use crate::store::commit_log::CommitFlags;
 use crate::store::connection::{SqlTx, Value, args};
 use crate::store::schema::PARTS;
 use crate::store::{DataKey, Result, Store, Tx};
 
 /// How much one query reads for other readers, by the parts' unpacked size.
-const MAX_BYTES_READ_AHEAD: usize = 8 << 20;
+const MAX_BYTES_READ_AHEAD: usize = 2 << 20;
 /// How many parts one transaction deletes, so that other writers never wait long.
 const MAX_DELETIONS_AT_ONCE: usize = 5_000;
 
@@ -25,11 +26,13 @@ const MAX_DELETIONS_AT_ONCE: usize = 5_000;
 #[derive(Clone)]
 pub struct NewPart {
     pub id: PartId,
+    /// The payload as it is sent to a site.
     pub packed: Bytes,
+    compressed: CompressedPart,
 }
 
-fn seal_label(id: PartId) -> String {
-    format!("part/{id}")
+fn seal_label(id: PartId, dictionary: PartId) -> String {
+    format!("part/{id}/{dictionary}")
 }
 
 fn key_rows(ids: &[PartId]) -> Vec<Vec<Value>> {
@@ -42,14 +45,24 @@ async fn read_parts(
     key: &DataKey,
     ids: &[PartId],
 ) -> Result<HashMap<PartId, Bytes>> {
-    let select = "SELECT id, sealed FROM parts WHERE id IN (VALUES ..)";
-    let mut parts = HashMap::new();
+    let select = "SELECT id, dictionary, sealed FROM parts WHERE id IN (VALUES ..)";
+    let mut stored = Vec::new();
+    let mut dictionaries = BTreeSet::new();
     for row in db.fetch_batched(select, key_rows(ids)).await? {
         let id = PartId::try_from(row.text(0)?.to_owned())?;
-        let packed = key
-            .unseal_bytes(&seal_label(id), row.into_sealed()?)
+        let dictionary = PartId::try_from(row.text(1)?.to_owned())?;
+        let bytes = key
+            .unseal_bytes(&seal_label(id, dictionary), row.into_sealed()?)
             .map_err(|_| PARTS.damage("has a row that cannot be read"))?;
-        parts.insert(id, packed.into());
+        dictionaries.insert(dictionary);
+        stored.push((id, dictionary, bytes));
+    }
+
+    let mut reader = PartReader::read(db, key, dictionaries).await?;
+    let mut parts = HashMap::new();
+    for (id, dictionary, bytes) in stored {
+        parts.insert(id, reader.repack(id, dictionary, &bytes)?);
+        tokio::task::coop::consume_budget().await;
     }
     Ok(parts)
 }
@@ -85,22 +98,48 @@ impl<'a> Lookup<'a> {
 }
 
 impl Store {
-    /// Names a packed payload by its [`payload_digest`] and the size of its JSON. The name is
-    /// keyed, so the database alone cannot confirm a guess at a password in the payload.
-    pub fn new_part(&self, digest: Digest, size: usize, packed: Bytes) -> NewPart {
-        let id = PartId::new(self.key.keyed_digest(digest.as_bytes()), size);
-        self.cache.parts.insert(id, packed.clone());
-        NewPart { id, packed }
+    /// Makes a part of a packed payload, whose [`payload_digest`] is `digest`. `family` is any name
+    /// that the payloads which resemble it have too.
+    pub fn new_part(
+        &self,
+        dictionaries: &mut Dictionaries,
+        family: String,
+        digest: Digest,
+        packed: Bytes,
+    ) -> Result<NewPart> {
+        let json = inflate(&packed)?;
+        Ok(self.name_and_compress(dictionaries, family, digest, packed, &json))
     }
 
-    /// Packs and names the payload of a release.
-    pub fn pack_part(&self, key: &ReleaseKey, payload: &ReleasePayload) -> NewPart {
+    /// Makes a part of the payload of a release.
+    pub fn pack_part(
+        &self,
+        dictionaries: &mut Dictionaries,
+        key: &ReleaseKey,
+        payload: &ReleasePayload,
+    ) -> NewPart {
         let json = payload.to_json();
-        self.new_part(
-            payload_digest(key, &json),
-            json.len(),
-            deflate(&json).into(),
-        )
+        let digest = payload_digest(key, &json);
+        let packed = deflate(&json).into();
+        self.name_and_compress(dictionaries, key.to_string(), digest, packed, &json)
+    }
+
+    fn name_and_compress(
+        &self,
+        dictionaries: &mut Dictionaries,
+        family: String,
+        digest: Digest,
+        packed: Bytes,
+        json: &[u8],
+    ) -> NewPart {
+        // The name is keyed, so the database alone cannot confirm a guess at a password in it.
+        let id = PartId::new(self.key.keyed_digest(digest.as_bytes()), json.len());
+        self.cache.parts.insert(id, packed.clone());
+        NewPart {
+            id,
+            compressed: dictionaries.compress(family, id, &packed, json),
+            packed,
+        }
     }
 
     /// Returns what a plan records of a document that it has read, by its `document_label`. It is
@@ -149,6 +188,7 @@ impl Store {
             let unused = tx.without_used_parts(batch.iter().copied().collect());
             let keys = unused.into_iter().map(|id| String::from(id).into());
             tx.delete_keys(&PARTS, keys.collect()).await?;
+            tx.delete_unused_dictionaries().await?;
             tx.flags |= CommitFlags::PARTS_COLLECTED;
             tx.commit().await?;
         }
@@ -168,12 +208,20 @@ impl Tx {
 
     /// Stores those of the parts that are not stored yet. No two may have the same id.
     pub async fn save_parts(&mut self, parts: &[NewPart], now: i64) -> Result<()> {
+        let dictionaries = parts.iter().map(|part| &part.compressed.dictionary);
+        self.save_dictionaries(dictionaries.collect()).await?;
+
         let mut rows = Vec::with_capacity(parts.len());
-        for part in parts {
-            let sealed = self
-                .key
-                .seal_bytes(&seal_label(part.id), part.packed.to_vec())?;
-            rows.push(args![String::from(part.id), now, sealed]);
+        for NewPart { id, compressed, .. } in parts {
+            let dictionary = compressed.dictionary.id;
+            let label = seal_label(*id, dictionary);
+            let sealed = self.key.seal_bytes(&label, compressed.bytes.to_vec())?;
+            rows.push(args![
+                String::from(*id),
+                now,
+                String::from(dictionary),
+                sealed
+            ]);
         }
         self.insert_missing_rows(&PARTS, rows).await
     }
