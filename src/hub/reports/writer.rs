@@ -19,7 +19,7 @@ use crate::reconciler::{Change, Reconciler};
 use crate::store::{self, Cluster, LinkOwner};
 
 /// Batches are bounded so that an operator's command never waits long for the write lock.
-const MAX_BATCH_SIZE: usize = 2_000;
+const MAX_ROWS_PER_BATCH: usize = 4_000;
 const MAX_DISCONNECT_CAUSE_BYTES: usize = 200;
 /// How long to wait after a failure that the next batch would probably meet too.
 const FAILURE_DELAY: Duration = Duration::from_secs(1);
@@ -46,6 +46,18 @@ pub enum LinkEvent {
         last_heard: i64,
         cause: String,
     },
+}
+
+impl LinkEvent {
+    /// Returns how many rows storing this may write: the cluster's own, and one for each status.
+    fn row_count(&self) -> usize {
+        match self {
+            Self::Connected { report, .. } | Self::Reported(report) => {
+                1 + report.report.releases.len()
+            }
+            Self::Disconnected { .. } => 1,
+        }
+    }
 }
 
 struct QueuedWrite {
@@ -91,6 +103,21 @@ impl ReportWriter {
 }
 
 impl ReportQueue {
+    /// Waits for a write, and returns it together with those that are queued behind it.
+    async fn next_batch(&mut self) -> Vec<Box<QueuedWrite>> {
+        let mut batch = Vec::new();
+        let mut rows = 0;
+        let mut next = self.receiver.recv().await;
+        while let Some(write) = next.take() {
+            rows += write.event.row_count();
+            batch.push(write);
+            if rows < MAX_ROWS_PER_BATCH {
+                next = self.receiver.try_recv().ok();
+            }
+        }
+        batch
+    }
+
     /// Stores the queued writes in batches, as the replica with this id. It never returns.
     pub async fn run(
         mut self,
@@ -103,7 +130,7 @@ impl ReportQueue {
         loop {
             let mut batch = retries.pop().unwrap_or_default();
             if batch.is_empty() {
-                self.receiver.recv_many(&mut batch, MAX_BATCH_SIZE).await;
+                batch = self.next_batch().await;
             }
 
             match write_batch(&reconciler, &replica_id, &batch).await {

@@ -16,6 +16,10 @@ CREATE TABLE IF NOT EXISTS dictionaries (
     sealed BLOB NOT NULL
 );
 
+-- Each replica asks for the rows that the others have written since it last looked.
+/*postgres CREATE INDEX IF NOT EXISTS clusters_by_version ON clusters (version);*/
+/*postgres CREATE INDEX IF NOT EXISTS placements_by_version ON placements (version);*/
+
 -- Loading the dump of an earlier format leaves these tables in place, and nothing in that dump refers to them.
 DELETE FROM parts;
 DELETE FROM dictionaries;
