@@ -54,8 +54,10 @@ pub struct Comparison {
 }
 
 impl Baseline {
-    /// Records the plans of all clusters, or `only` of that one. Call it before making the change.
+    /// Records the plans of all clusters, or `only` of that one. Call it before making the change,
+    /// which cannot be committed afterwards.
     pub async fn record(change: &mut Change, only: Option<ClusterName>) -> Result<Self> {
+        change.planning.mark_as_preview().await;
         let plans = eventual_plans(change, only.as_ref()).await?.into_iter();
         let plans = plans
             .map(|(cluster, plan)| (cluster.name.clone(), plan))

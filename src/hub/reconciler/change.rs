@@ -177,16 +177,20 @@ impl Change {
         self.commit().await
     }
 
-    /// Returns a warning for each profile whose templates had to be stopped for this change.
+    /// Returns a warning for each profile that this change had to stop or give up on.
     pub async fn stopped_templates(&mut self) -> Vec<String> {
         let stopped = self.planning.stopped_profiles().await.into_iter();
         stopped
-            .map(|(profile, reason)| format!("profile {profile} is blocked, because {reason}"))
+            .map(|(profile, reason)| format!("the change blocks profile {profile}: {reason}"))
             .collect()
     }
 
     /// Commits, unless the removal guard refuses.
     pub async fn commit(mut self) -> Result<()> {
+        debug_assert!(
+            !self.planning.is_preview().await,
+            "a preview lacks its parts"
+        );
         self.check_removals()?;
         for event in self.guard.events(self.now()) {
             let level = if event.warning {

@@ -40,6 +40,7 @@ mod report;
 mod rollouts;
 mod save;
 mod state;
+mod stopped;
 mod upgrade;
 mod workers;
 

@@ -13,6 +13,7 @@ mod outdated_plans;
 mod remote_urls;
 mod replicas;
 mod rollouts;
+mod stopped_templates;
 
 use archive_repair::ArchiveRepair;
 use chart_fetcher::ChartFetcher;
@@ -42,6 +43,8 @@ pub fn spawn_all(hub: &Hub, report_queue: ReportQueue) -> Supervisor {
     supervisor.spawn("rollouts", rollouts);
     let outdated_plans = outdated_plans::run(hub.reconciler.clone(), hub.connectivity.clone());
     supervisor.spawn("outdated plans", outdated_plans);
+    let stopped_templates = stopped_templates::run(hub.reconciler.clone());
+    supervisor.spawn("stopped templates", stopped_templates);
 
     supervisor.spawn("key reload", hub.keys.clone().reload_on_change());
     spawn_fetchers(hub, &mut supervisor);

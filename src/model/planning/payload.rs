@@ -1,7 +1,7 @@
 //! A release's payload: the part of it that can be large, secret, and different on every cluster.
 //!
 //! What remains of a release without it is small, and is usually the same across a fleet. The hub
-//! therefore stores the two apart, and sends a payload to a site exactly as it has stored it.
+//! therefore stores the two apart, and sends a site only the payloads that it lacks.
 
 use std::io::{Read, Write};
 use std::mem::take;
@@ -46,7 +46,7 @@ impl ReleasePayload {
         serde_json::to_vec(self).expect("a payload has only strings as keys")
     }
 
-    /// Returns the form in which a payload is stored and sent.
+    /// Returns the form in which a payload is sent.
     pub fn pack(&self) -> Vec<u8> {
         deflate(&self.to_json())
     }

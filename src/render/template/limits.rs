@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use super::{Error, Result, Value, heap};
 
 const MAX_STEPS: u64 = 100_000_000;
-const MAX_TIME: Duration = Duration::from_secs(20);
+/// The most time that one render may take.
+pub const MAX_TIME: Duration = Duration::from_secs(20);
 const MAX_HEAP_BYTES: usize = 512 << 20;
 const MAX_STACK_BYTES: usize = 96 << 20;
 /// The longest that one string, or the output of a render, may be.
@@ -210,6 +211,11 @@ pub fn with_clock_paused<T>(work: impl FnOnce() -> T) -> T {
         confinement.is_clock_paused.store(false, Relaxed);
     });
     result
+}
+
+/// Returns what a render that goes past [`MAX_TIME`] fails with.
+pub fn time_limit_message() -> String {
+    LimitExceeded::Time.to_string()
 }
 
 /// Counts work, and fails if the render is past its limit of steps, time or memory. A step is about

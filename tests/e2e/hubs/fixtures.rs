@@ -129,9 +129,19 @@ impl Fixture {
         assert_eq!(site.setting("web", "password"), "from-the-fixture");
         offline_agent.stop();
 
-        // Hub and site still know each other, and the next change goes through.
+        // A hub plans each cluster again after it has migrated one of these formats.
+        if ["format-1", "format-2"].contains(&self.name.as_str()) {
+            eventually(|| hub.metric("plans_total"), |count| *count > 0);
+        }
+
+        // Hub and site still know each other, and the migration has changed no assignment.
         let _agent = site.start_agent(&hub.url());
         hub.wait("profile/web", "healthy");
+        assert_eq!(hub.get("cluster edge")["status"]["behind"], false);
+        assert_eq!(hub.metric("assignments_sent_total"), 0);
+        assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
+
+        // The next change goes through.
         hub.apply_until_healthy(&web_profile(&site, 3));
         assert_eq!(hub.count_events("Held"), 0);
     }

@@ -3,10 +3,12 @@
 
 use std::fs;
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use super::storage::run_sql;
 use super::{declare_shops, hub_with_chart, slow_profile, start_apply};
 use crate::support::*;
 
@@ -41,7 +43,7 @@ fn folder() -> Value {
         templated_profile("store", "store: {{ .Cluster.spec.variables.store }}"),
         templated_profile(
             "ring",
-            r#"ring: r{{ index .Cluster.metadata.labels "ring" }}"#,
+            r#"ring: ring-{{ index .Cluster.metadata.labels "ring" }}"#,
         ),
     ];
     for number in 0..SITES {
@@ -96,9 +98,9 @@ fn a_change_renders_only_what_read_it(mut hub: Hub) {
     assert_eq!(work_of(&hub, new_variable), work(1, 2));
     await_at_site_0(&fleet, "second-store");
 
-    let new_label = || hub.run("label cluster site-0 ring=-canary").ok();
+    let new_label = || hub.run("label cluster site-0 ring=canary").ok();
     assert_eq!(work_of(&hub, new_label), work(1, 1));
-    await_at_site_0(&fleet, "r-canary");
+    await_at_site_0(&fleet, "ring-canary");
 
     let unread_secret = || hub.apply(&login(SITES, "nobody-reads-this"));
     assert_eq!(work_of(&hub, unread_secret), work(0, 0));
@@ -143,17 +145,14 @@ fn a_runaway_template_blocks_only_its_own_profile() {
         templated_profile("good", "b: {{ .ClusterName }}"),
     ]);
     hub.try_apply(&both)
-        .succeeds_saying("profile bad is blocked, because on site-0");
+        .succeeds_saying("the change blocks profile bad: on site-0");
     hub.wait("profile/good", "healthy");
 
     assert_contains(hub.await_state("bad", "Blocked"), "limit");
     await_at_site_0(&fleet, "still-good");
-    assert_eq!(hub.count_events("TemplateStopped"), 1);
+    assert!(hub.count_events("TemplateStopped") > 0);
     hub.await_log("profile bad is blocked");
 
-    // The verdict is stored, so a change that has nothing to do with it does not wait for it.
-    let unrelated = || hub.apply(&templated_profile("good", "b: other"));
-    assert_eq!(work_of(&hub, unrelated), work(1, 1));
     hub.apply_until_healthy(&templated_profile("bad", "a: mended"));
 }
 
@@ -255,4 +254,82 @@ fn a_replica_shares_a_plan_and_its_death_loses_nothing() {
     assert_eq!(apply.await_exit(), Some(0));
     first.await_log("another replica's share of a plan is taken back");
     assert_no_release_is_blocked(&first, 80);
+}
+
+/// Kills the hub's workers until it has blocked the one cluster that `profile` selects.
+fn apply_with_dying_workers(hub: &Hub, profile: &Value) {
+    let mut apply = start_apply(hub, profile);
+    let has_ended = |log: String| log.contains("profile/web");
+    while !has_ended(apply.log()) {
+        for worker in workers_of(hub) {
+            _ = kill_process(worker, Signal::KILL);
+        }
+        // A render takes many times as long as this, so none can finish in between.
+        thread::sleep(Duration::from_millis(5));
+        assert_not_contains(apply.log(), "error");
+    }
+    apply.await_log("died twice");
+    assert_eq!(apply.await_exit(), Some(0));
+}
+
+#[test]
+fn a_render_that_was_stopped_is_tried_again_by_an_apply_and_by_the_hub() {
+    let mut hub = hub_with_chart(&[]);
+    declare_shops(&hub, 1);
+    let profile_in_round = |round: u32| {
+        let slow_step = r#"{{ derivePassword 1 "long" "seed" "app" "site" | quote }}"#;
+        let steps = (0..6).map(|step| format!("r{round}s{step}: {slow_step}\n"));
+        templated_profile("web", &steps.collect::<String>())
+    };
+
+    apply_with_dying_workers(&hub, &profile_in_round(1));
+    assert_contains(hub.apply(&profile_in_round(1)), "unchanged");
+    assert_no_release_is_blocked(&hub, 1);
+
+    apply_with_dying_workers(&hub, &profile_in_round(2));
+    hub.restart();
+    hub.await_state("web", "Pending");
+}
+
+fn count_rows(hub: &Hub, table: &str) -> usize {
+    run_sql(&hub.file("hub.db"), &format!("SELECT id FROM {table}")).len()
+}
+
+#[test]
+fn a_large_preview_stores_nothing() {
+    let hub = hub_with_chart(&[]);
+    declare_shops(&hub, 3_000);
+    let profile = templated_profile("web", "own: {{ .ClusterName }}").to_string();
+    let dry_run = hub.run_with_input("apply -f - --dry-run", profile.as_bytes());
+    assert_contains(dry_run.ok(), "3000 clusters");
+    hub.run_with_input("diff -f -", profile.as_bytes())
+        .fails(1, "");
+    assert_eq!(count_rows(&hub, "parts"), 0);
+    assert_eq!(count_rows(&hub, "dictionaries"), 0);
+}
+
+#[test]
+fn the_values_of_a_deleted_cluster_do_not_stay_as_a_dictionary() {
+    let mut hub = hub_with_chart(&["--retention=1s"]);
+    declare_shops(&hub, 6);
+    hub.apply(&templated_profile("web", "own: {{ .ClusterName }}"));
+    let database = hub.file("hub.db");
+
+    // Each round deletes the cluster whose values are the dictionary of the others.
+    for remaining in [5, 4] {
+        let select = "SELECT cluster FROM placements, dictionaries WHERE instr(body, id) > 0";
+        let owner = run_sql(&database, select).remove(0);
+        let old = run_sql(&database, "SELECT id FROM dictionaries");
+        hub.run(&format!("delete cluster {owner}")).ok();
+        eventually(
+            || run_sql(&database, "SELECT id FROM dictionaries"),
+            |ids| ids.len() == 1 && *ids != old,
+        );
+        assert_eq!(count_rows(&hub, "parts"), remaining);
+    }
+
+    hub.restart();
+    for name in hub.names("clusters") {
+        hub.run(&format!("images --cluster {name}")).ok();
+    }
 }

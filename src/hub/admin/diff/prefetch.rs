@@ -40,6 +40,7 @@ impl Prefetched {
         planning: &Planning,
         manifests: &PreparedManifests,
     ) -> Result<Self> {
+        planning.mark_as_preview().await;
         let mut change = planning.begin_confirmable(Confirmation::GIVEN).await?;
         save_manifests(&mut change, manifests, &mut Vec::new()).await?;
         change.replan_affected().await?;

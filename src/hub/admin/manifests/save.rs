@@ -51,6 +51,9 @@ pub async fn save_manifests(
     }
 
     let mut saved = save_objects(change, manifests, &objects).await?;
+    for profile in &objects.profiles {
+        change.retry_stopped_templates(&profile.name);
+    }
     let pruned = match &manifests.set_update {
         Some(update) => update.carry_out(change, warnings).await?,
         None => Vec::new(),

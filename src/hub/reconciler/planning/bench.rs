@@ -17,9 +17,9 @@ use crate::store::{Dictionaries, NewPart, NewShape, SharedPlan, Store};
 
 /// Once the parts in memory have this size, a plan that holds no lock stores them. It bounds both
 /// the plan's memory and how long each of its transactions holds the lock.
-const MAX_UNSTORED_BYTES: usize = 8 << 20;
+const MAX_UNSTORED_BYTES: usize = 2 << 20;
 /// About what storing a part costs besides its bytes.
-const PART_OVERHEAD_BYTES: usize = 2_000;
+const PART_OVERHEAD_BYTES: usize = 1_000;
 
 /// A shape that the planner has made. Only a failure of the system's encryption gives an error.
 pub(super) type MadeShape = Result<Arc<NewShape>>;
@@ -48,6 +48,8 @@ pub(super) struct Bench {
     unstored_parts: HashMap<PartId, NewPart>,
     dictionaries: Dictionaries,
     unstored_bytes: usize,
+    /// Whether the change will never be committed. Its parts then stay in memory.
+    pub is_preview: bool,
     made_shapes: HashMap<Digest, Arc<NewShape>>,
     /// These two hold what the planner needs for the cluster at hand.
     shape_at_hand: Option<(Digest, Arc<Shape>)>,
@@ -62,6 +64,7 @@ impl Bench {
             rendered: HashMap::new(),
             unstored_parts: HashMap::new(),
             unstored_bytes: 0,
+            is_preview: false,
             dictionaries: Dictionaries::default(),
             made_shapes: HashMap::new(),
             shape_at_hand: None,
@@ -108,7 +111,7 @@ impl Bench {
 
     fn add_part(&mut self, part: NewPart) -> PartId {
         let id = part.id;
-        let bytes = part.packed.len() + PART_OVERHEAD_BYTES;
+        let bytes = part.stored_bytes() + PART_OVERHEAD_BYTES;
         if self.unstored_parts.insert(id, part).is_none() {
             self.unstored_bytes += bytes;
         }
@@ -123,7 +126,7 @@ impl Bench {
     /// Stores the parts in a transaction of their own, if there are many. The caller must not hold
     /// the write lock.
     pub async fn store_parts_if_many(&mut self, now: i64) -> Result<()> {
-        if self.unstored_bytes < MAX_UNSTORED_BYTES {
+        if self.is_preview || self.unstored_bytes < MAX_UNSTORED_BYTES {
             return Ok(());
         }
         let mut parts: Vec<_> = self.unstored_parts.drain().map(|(_, part)| part).collect();
@@ -151,12 +154,11 @@ impl Bench {
 
         let mut payloads = Vec::new();
         for id in ids {
-            let packed = self
-                .unstored_parts
-                .get(id)
-                .map(|part| part.packed.clone())
-                .or_else(|| stored.next());
-            payloads.push(ReleasePayload::unpack(&packed.unwrap_or_default())?);
+            let packed = match self.unstored_parts.get(id) {
+                Some(part) => part.packed()?,
+                None => stored.next().unwrap_or_default(),
+            };
+            payloads.push(ReleasePayload::unpack(&packed)?);
         }
         Ok(payloads)
     }

@@ -47,7 +47,7 @@ impl FailureTally {
             .unwrap_or("see their releases for the reason");
         Some(format!(
             "the profile was not rendered for this cluster, since it spent over {} s failing on \
-             others: {cause}; mend its templates, and apply it again",
+             others: {cause}; the hub tries again later, and at the next `apply` of the profile",
             MAX_TIME_FAILING.as_secs()
         ))
     }

@@ -140,6 +140,15 @@ impl Planning {
         }
     }
 
+    /// Declares that the change will be dropped, so that none of its parts reaches the database.
+    pub async fn mark_as_preview(&self) {
+        self.state.lock().await.session.bench.is_preview = true;
+    }
+
+    pub(super) async fn is_preview(&self) -> bool {
+        self.state.lock().await.session.bench.is_preview
+    }
+
     /// Does the work that ended the last attempt.
     async fn prepare(&self) -> Result<()> {
         let state = &mut *self.state.lock().await;
@@ -235,6 +244,9 @@ impl Planning {
     /// Makes sure that the database has these parts once `tx` commits.
     pub(super) async fn save_parts(&self, tx: &mut Tx, ids: Vec<PartId>) -> Result<()> {
         let session = &mut self.state.lock().await.session;
+        if session.bench.is_preview {
+            return Ok(());
+        }
         let mut unstored = HashMap::new();
         let mut stored = Vec::new();
         for id in ids {

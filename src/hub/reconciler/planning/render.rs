@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use towline_model::{Digest, DocumentId, ProfileName, RevisionContent};
 use towline_plan::Planner;
 use towline_plan::expand::{Expansion, Reads, TargetCluster};
 use towline_plan::incremental::{ExpansionKey, Fingerprint, FreshExpansion, Workbench};
+use towline_render::template::limits;
 
 use super::bench::Bench;
 use super::documents::Version;
@@ -20,6 +22,7 @@ use crate::error::{PlanningError, Result};
 use crate::progress::PlanProgress;
 use crate::reconciler::Reconciler;
 use crate::reconciler::renderers::Renderer;
+use crate::reconciler::stopped::retry_marker;
 use crate::reconciler::workers::protocol::{Answer, Heading, Reply, Request};
 
 const MAX_JOBS_PER_BATCH: usize = 400;
@@ -89,9 +92,11 @@ pub(super) struct Rendering<'a> {
 }
 
 impl<'a> Rendering<'a> {
-    /// Renders the jobs, of which those for one cluster should be next to each other. Returns
-    /// `false` if the time limit came first.
-    pub async fn run(&mut self, jobs: Vec<Job>) -> Result<bool> {
+    /// Renders the jobs. Returns `false` if the time limit came first.
+    pub async fn run(&mut self, mut jobs: Vec<Job>) -> Result<bool> {
+        // The hub gives up on a profile by its first results, so those have to be a fair sample.
+        let shuffle = RandomState::new();
+        jobs.sort_by_cached_key(|job| shuffle.hash_one(&job.cluster.name));
         let mut progress = ClusterProgress::start(&jobs);
         // The first job of each key shows whether its result serves all the other clusters too.
         let mut seen_keys = HashSet::new();
@@ -198,6 +203,8 @@ impl<'a> Rendering<'a> {
         }
         let (_, batch) = self.make_request(hopeless).await?;
         for (job, reason) in batch.jobs.iter().zip(reasons) {
+            let stopped = self.log.stopped.entry(job.key.profile.clone());
+            stopped.or_insert_with(|| format!("on {}, {reason}", job.cluster.name));
             self.block(job, &batch.documents, reason)?;
         }
         Ok(to_try)
@@ -219,6 +226,7 @@ impl<'a> Rendering<'a> {
                 request
                     .revisions
                     .push(Cow::Borrowed(self.content(&job.key)?));
+                ids.insert(retry_marker(&job.key.profile));
             }
             let cluster = TargetCluster {
                 name_origin: job.key.name_origin,
@@ -256,6 +264,11 @@ impl<'a> Rendering<'a> {
                     time_taken,
                 } => {
                     let (outline_digest, outline) = self.intern_outline(&frames[0])?;
+                    // A template that notices the time limit by itself ends with a plain error.
+                    if outline.first_error.is_some() && time_taken >= limits::MAX_TIME {
+                        self.stop(&job, &documents, &limits::time_limit_message(), time_taken)?;
+                        continue;
+                    }
                     self.count(&job, outline.first_error.as_deref(), time_taken);
                     let mut parts = Vec::with_capacity(payloads.len());
                     for (digest, packed) in payloads.into_iter().zip(&frames[1..]) {
@@ -297,7 +310,7 @@ impl<'a> Rendering<'a> {
             } else {
                 let reason = "the process that rendered it died twice, perhaps for lack of memory";
                 // A death is as bad as a render that uses up all of its time.
-                self.stop(&job, &documents, reason, Duration::from_secs(20))?;
+                self.stop(&job, &documents, reason, limits::MAX_TIME)?;
             }
         }
         unfinished.extend(jobs);
@@ -350,7 +363,7 @@ impl<'a> Rendering<'a> {
     }
 
     /// Keeps an expansion that blocks all of the job's releases. Nobody knows what the templates
-    /// would have read, so any change to the cluster renders them again.
+    /// would have read, so any change to the cluster renders them again, and so does a retry.
     fn block(&mut self, job: &Job, documents: &SentDocuments, message: String) -> Result<()> {
         let failed = Expansion::failed(&self.content(&job.key)?.profile, message);
         let json = serde_json::to_vec(&failed).map_err(crate::store::Error::from)?;
@@ -364,6 +377,7 @@ impl<'a> Rendering<'a> {
         };
         let mut reads = Reads::whole_cluster(&job.cluster.name);
         reads.documents.extend(job.documents.iter().cloned());
+        reads.documents.insert(retry_marker(&job.key.profile));
         self.keep(job, expansion, &reads, documents);
         Ok(())
     }

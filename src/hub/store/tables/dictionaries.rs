@@ -2,7 +2,8 @@
 //!
 //! One release has nearly the same values on all clusters. The first part that a change makes for
 //! it serves as the dictionary of the others, and each of those then takes about as much room as
-//! its differences. A dictionary is one cluster's payload, so it never leaves the hub.
+//! its differences. A dictionary is one cluster's payload, so it never leaves the hub, and it is
+//! deleted when its own part is.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use towline_plan::incremental::PartId;
 use zstd::bulk::{Compressor, Decompressor};
 use zstd::dict::EncoderDictionary;
 
+use super::parts::key_rows;
 use crate::store::connection::{SqlTx, args};
 use crate::store::schema::{DICTIONARIES, PARTS};
-use crate::store::{DataKey, Result, Tx};
+use crate::store::{DataKey, Error, Result, Tx};
 
 const COMPRESSION_LEVEL: i32 = 3;
 /// Once the dictionaries in memory take this much, they are dropped, and new ones are chosen.
@@ -34,6 +36,32 @@ pub(super) struct Dictionary {
 pub(super) struct CompressedPart {
     pub dictionary: Arc<Dictionary>,
     pub bytes: Bytes,
+}
+
+impl CompressedPart {
+    /// Returns the packed payload of the part `id`, which this is.
+    pub fn repack(&self, id: PartId) -> Result<Bytes> {
+        repack(
+            &mut decompressor_for(&self.dictionary.packed)?,
+            id,
+            &self.bytes,
+        )
+    }
+}
+
+fn unreadable_dictionary() -> Error {
+    DICTIONARIES.damage("has a row that cannot be read").into()
+}
+
+fn decompressor_for(packed_dictionary: &[u8]) -> Result<Decompressor<'static>> {
+    Decompressor::with_dictionary(&inflate(packed_dictionary)?).map_err(|_| unreadable_dictionary())
+}
+
+fn repack(decompressor: &mut Decompressor, id: PartId, bytes: &[u8]) -> Result<Bytes> {
+    let json = decompressor
+        .decompress(bytes, id.size())
+        .map_err(|_| PARTS.damage("has a row that cannot be read"))?;
+    Ok(deflate(&json).into())
 }
 
 /// The dictionaries that one change has chosen, by the name of a family of similar parts.
@@ -83,7 +111,6 @@ pub(super) struct PartReader(HashMap<PartId, Decompressor<'static>>);
 impl PartReader {
     /// Reads the dictionaries with these ids.
     pub async fn read(db: &mut SqlTx, key: &DataKey, ids: BTreeSet<PartId>) -> Result<Self> {
-        let unreadable = || DICTIONARIES.damage("has a row that cannot be read");
         let select = "SELECT id, sealed FROM dictionaries WHERE id IN (VALUES ..)";
         let keys = ids.into_iter().map(|id| args![String::from(id)]).collect();
         let mut decompressors = HashMap::new();
@@ -91,9 +118,8 @@ impl PartReader {
             let id = PartId::try_from(row.text(0)?.to_owned())?;
             let packed = key
                 .unseal_bytes(&seal_label(id), row.into_sealed()?)
-                .map_err(|_| unreadable())?;
-            let decompressor = Decompressor::with_dictionary(&inflate(&packed)?);
-            decompressors.insert(id, decompressor.map_err(|_| unreadable())?);
+                .map_err(|_| unreadable_dictionary())?;
+            decompressors.insert(id, decompressor_for(&packed)?);
         }
         Ok(Self(decompressors))
     }
@@ -104,10 +130,7 @@ impl PartReader {
             .0
             .get_mut(&dictionary)
             .ok_or_else(|| DICTIONARIES.damage("lacks a row that a release's values need"))?;
-        let json = decompressor
-            .decompress(bytes, id.size())
-            .map_err(|_| PARTS.damage("has a row that cannot be read"))?;
-        Ok(deflate(&json).into())
+        repack(decompressor, id, bytes)
     }
 }
 
@@ -128,9 +151,20 @@ impl Tx {
         self.insert_missing_rows(&DICTIONARIES, rows).await
     }
 
-    pub(super) async fn delete_unused_dictionaries(&mut self) -> Result<()> {
-        let is_unused = "NOT EXISTS (SELECT 1 FROM parts WHERE parts.dictionary = dictionaries.id)";
-        self.delete_where(&DICTIONARIES, is_unused, args![]).await?;
-        Ok(())
+    /// Returns the dictionaries whose own parts are not stored.
+    pub(super) async fn orphaned_dictionaries(&mut self) -> Result<Vec<PartId>> {
+        let select = "SELECT id FROM dictionaries \
+            WHERE NOT EXISTS (SELECT 1 FROM parts WHERE parts.id = dictionaries.id)";
+        let rows: Vec<(String,)> = self.db.fetch_all(select, args![]).await?;
+        let ids = rows.into_iter().map(|(id,)| Ok(PartId::try_from(id)?));
+        ids.collect()
+    }
+
+    pub(super) async fn delete_dictionaries_if_unused(&mut self, ids: &[PartId]) -> Result<()> {
+        let select = "SELECT id FROM dictionaries WHERE id IN (VALUES ..) \
+            AND NOT EXISTS (SELECT 1 FROM parts WHERE parts.dictionary = dictionaries.id)";
+        let unused = self.db.fetch_batched(select, key_rows(ids)).await?;
+        let keys = unused.into_iter().flat_map(|row| row.0).collect();
+        self.delete_keys(&DICTIONARIES, keys).await
     }
 }

@@ -64,6 +64,11 @@ impl Tx {
         &self.changed_documents
     }
 
+    /// Lists a document that does not exist among the changed ones. Nothing is written.
+    pub fn treat_as_deleted(&mut self, id: &DocumentId) {
+        self.changed_documents.insert(document_label(id), None);
+    }
+
     /// Records that an object is written, or deleted if it is `None`. Every write to the table
     /// `objects` must call this.
     pub(super) fn note_object_changed<T: StoredObject>(&mut self, id: &str, object: Option<&T>) {

@@ -20,6 +20,7 @@ mod keys;
 mod object_batches;
 mod objects;
 mod operators;
+mod part_collection;
 mod parts;
 mod plans;
 mod profiles;

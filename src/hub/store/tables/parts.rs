@@ -1,41 +1,43 @@
 //! Parts, which are the packed payloads of releases. They are named by their content, and never
 //! change.
-//!
-//! A long plan stores its parts in transactions of their own, before any cluster refers to them.
-//! A part that nothing refers to is therefore deleted only once it is old, and a plan that has
-//! overlapped such a deletion checks that its parts are still there.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
 use towline_model::{Digest, ReleaseKey, ReleasePayload, deflate, inflate};
 use towline_plan::incremental::{Fingerprint, PartId, payload_digest};
 
 use super::dictionaries::{CompressedPart, Dictionaries, PartReader};
-use crate::store::commit_log::CommitFlags;
 use crate::store::connection::{SqlTx, Value, args};
 use crate::store::schema::PARTS;
 use crate::store::{DataKey, Result, Store, Tx};
 
 /// How much one query reads for other readers, by the parts' unpacked size.
 const MAX_BYTES_READ_AHEAD: usize = 2 << 20;
-/// How many parts one transaction deletes, so that other writers never wait long.
-const MAX_DELETIONS_AT_ONCE: usize = 5_000;
 
 /// A part that may not be stored yet.
 #[derive(Clone)]
 pub struct NewPart {
     pub id: PartId,
-    /// The payload as it is sent to a site.
-    pub packed: Bytes,
-    compressed: CompressedPart,
+    pub(super) compressed: CompressedPart,
+}
+
+impl NewPart {
+    pub fn stored_bytes(&self) -> usize {
+        self.compressed.bytes.len()
+    }
+
+    /// Returns the payload as it is sent to a site.
+    pub fn packed(&self) -> Result<Bytes> {
+        self.compressed.repack(self.id)
+    }
 }
 
 fn seal_label(id: PartId, dictionary: PartId) -> String {
     format!("part/{id}/{dictionary}")
 }
 
-fn key_rows(ids: &[PartId]) -> Vec<Vec<Value>> {
+pub(super) fn key_rows(ids: &[PartId]) -> Vec<Vec<Value>> {
     ids.iter().map(|id| args![String::from(*id)]).collect()
 }
 
@@ -138,7 +140,6 @@ impl Store {
         NewPart {
             id,
             compressed: dictionaries.compress(family, id, &packed, json),
-            packed,
         }
     }
 
@@ -178,22 +179,6 @@ impl Store {
     pub fn forget_cached_parts(&self) {
         self.cache.parts.clear();
     }
-
-    /// Deletes the parts that no cluster has, and that were written before `cutoff`.
-    pub async fn delete_unused_parts(&self, cutoff: i64) -> Result<()> {
-        let candidates = self.read().await?.unused_parts(cutoff).await?;
-        for batch in candidates.chunks(MAX_DELETIONS_AT_ONCE) {
-            // A change may have taken up one of them again meanwhile.
-            let mut tx = self.write().await?;
-            let unused = tx.without_used_parts(batch.iter().copied().collect());
-            let keys = unused.into_iter().map(|id| String::from(id).into());
-            tx.delete_keys(&PARTS, keys.collect()).await?;
-            tx.delete_unused_dictionaries().await?;
-            tx.flags |= CommitFlags::PARTS_COLLECTED;
-            tx.commit().await?;
-        }
-        Ok(())
-    }
 }
 
 impl Tx {
@@ -211,49 +196,23 @@ impl Tx {
         let dictionaries = parts.iter().map(|part| &part.compressed.dictionary);
         self.save_dictionaries(dictionaries.collect()).await?;
 
-        let mut rows = Vec::with_capacity(parts.len());
-        for NewPart { id, compressed, .. } in parts {
-            let dictionary = compressed.dictionary.id;
-            let label = seal_label(*id, dictionary);
-            let sealed = self.key.seal_bytes(&label, compressed.bytes.to_vec())?;
-            rows.push(args![
-                String::from(*id),
-                now,
-                String::from(dictionary),
-                sealed
-            ]);
-        }
-        self.insert_missing_rows(&PARTS, rows).await
+        let rows: Result<_> = parts.iter().map(|part| self.part_row(part, now)).collect();
+        self.insert_missing_rows(&PARTS, rows?).await
+    }
+
+    pub(super) fn part_row(&self, part: &NewPart, written: i64) -> Result<Vec<Value>> {
+        let dictionary = part.compressed.dictionary.id;
+        let label = seal_label(part.id, dictionary);
+        let sealed = self
+            .key
+            .seal_bytes(&label, part.compressed.bytes.to_vec())?;
+        let id = String::from(part.id);
+        Ok(args![id, written, String::from(dictionary), sealed])
     }
 
     /// Returns whether all of the parts are stored. No two may have the same id.
     pub async fn has_parts(&mut self, ids: &[PartId]) -> Result<bool> {
         let select = "SELECT id FROM parts WHERE id IN (VALUES ..)";
         Ok(self.db.fetch_batched(select, key_rows(ids)).await?.len() == ids.len())
-    }
-
-    async fn unused_parts(&mut self, cutoff: i64) -> Result<Vec<PartId>> {
-        // This reads only the index. The times are in the rows, which are far larger.
-        let all: Vec<(String,)> = self.db.fetch_all("SELECT id FROM parts", args![]).await?;
-        let all: Result<_, _> = all.into_iter().map(|(id,)| PartId::try_from(id)).collect();
-        let unused: Vec<_> = self.without_used_parts(all?).into_iter().collect();
-
-        let select = "SELECT id, written FROM parts WHERE id IN (VALUES ..)";
-        let mut old = Vec::new();
-        for row in self.db.fetch_batched(select, key_rows(&unused)).await? {
-            if row.int(1)? < cutoff {
-                old.push(PartId::try_from(row.text(0)?.to_owned())?);
-            }
-        }
-        Ok(old)
-    }
-
-    fn without_used_parts(&self, mut ids: HashSet<PartId>) -> HashSet<PartId> {
-        for row in self.rows() {
-            for id in &row.plan.particulars.parts {
-                ids.remove(id);
-            }
-        }
-        ids
     }
 }
