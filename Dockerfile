@@ -2,7 +2,8 @@
 # compiles for the platform that it runs on, so
 # `docker buildx build --platform linux/amd64,linux/arm64` makes an image for each.
 
-# The BUILDER image needs Rust, a C compiler, a static C library, and a way to download crates.
+# The BUILDER image needs Rust, a C compiler, a static glibc of 2.36 or later, and a way to download
+# crates.
 ARG BUILDER=rust:1.95-bookworm
 # The CERTIFICATES image must have /etc/ssl/certs/ca-certificates.crt.
 ARG CERTIFICATES=${BUILDER}
@@ -17,8 +18,11 @@ COPY .cargo .cargo
 COPY proto proto
 COPY agent-chart agent-chart
 COPY src src
+# Packed relocations save over a megabyte. They need glibc 2.36, so the binary is tried at once.
 RUN cargo rustc --locked --profile image --package towline --bin towline -- -C target-feature=+crt-static \
-    && cp target/image/towline /towline
+        -C link-arg=-Wl,-z,pack-relative-relocs \
+    && cp target/image/towline /towline \
+    && /towline --version
 
 FROM ${BINARY} AS binary
 FROM ${CERTIFICATES} AS certificates

@@ -5,10 +5,11 @@
 //! its differences. A dictionary is one cluster's payload, so it never leaves the hub, and it is
 //! deleted when its own part is.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::task::JoinSet;
 use towline_model::{deflate, inflate};
 use towline_plan::incremental::PartId;
 use zstd::bulk::{Compressor, Decompressor};
@@ -24,6 +25,8 @@ const COMPRESSION_LEVEL: i32 = 3;
 const MAX_PREPARED_BYTES: usize = 64 << 20;
 /// About what zstd's tables for a dictionary take.
 const TABLE_BYTES: usize = 256 << 10;
+/// So many parts of a usual size take a task a few milliseconds.
+const PARTS_PER_TASK: usize = 32;
 
 /// A copy of a packed payload, under the id of its part.
 pub(super) struct Dictionary {
@@ -105,33 +108,57 @@ fn seal_label(id: PartId) -> String {
     format!("dictionary/{id}")
 }
 
-/// Turns stored parts back into packed payloads.
-pub(super) struct PartReader(HashMap<PartId, Decompressor<'static>>);
+/// A part as its row has it, with the id of its dictionary.
+pub(super) struct StoredPart {
+    pub id: PartId,
+    pub dictionary: PartId,
+    pub bytes: Vec<u8>,
+}
 
-impl PartReader {
-    /// Reads the dictionaries with these ids.
-    pub async fn read(db: &mut SqlTx, key: &DataKey, ids: BTreeSet<PartId>) -> Result<Self> {
-        let select = "SELECT id, sealed FROM dictionaries WHERE id IN (VALUES ..)";
-        let keys = ids.into_iter().map(|id| args![String::from(id)]).collect();
-        let mut decompressors = HashMap::new();
-        for row in db.fetch_batched(select, keys).await? {
-            let id = PartId::try_from(row.text(0)?.to_owned())?;
-            let packed = key
-                .unseal_bytes(&seal_label(id), row.into_sealed()?)
-                .map_err(|_| unreadable_dictionary())?;
-            decompressors.insert(id, decompressor_for(&packed)?);
+/// Turns stored parts back into packed payloads. A fleet may wait for these, so the work is spread
+/// over the hub's threads.
+pub(super) async fn repack_stored(
+    db: &mut SqlTx,
+    key: &DataKey,
+    parts: Vec<StoredPart>,
+) -> Result<HashMap<PartId, Bytes>> {
+    let mut by_dictionary: HashMap<PartId, Vec<StoredPart>> = HashMap::new();
+    for part in parts {
+        by_dictionary.entry(part.dictionary).or_default().push(part);
+    }
+    let ids: Vec<_> = by_dictionary.keys().copied().collect();
+
+    let mut tasks = JoinSet::new();
+    let select = "SELECT id, sealed FROM dictionaries WHERE id IN (VALUES ..)";
+    for row in db.fetch_batched(select, key_rows(&ids)).await? {
+        let id = PartId::try_from(row.text(0)?.to_owned())?;
+        let packed = key.unseal_bytes(&seal_label(id), row.into_sealed()?);
+        let packed = Bytes::from(packed.map_err(|_| unreadable_dictionary())?);
+        let mut remaining = by_dictionary.remove(&id).unwrap_or_default();
+        while !remaining.is_empty() {
+            let chunk = remaining.split_off(remaining.len().saturating_sub(PARTS_PER_TASK));
+            tasks.spawn(repack_all(packed.clone(), chunk));
         }
-        Ok(Self(decompressors))
+    }
+    if !by_dictionary.is_empty() {
+        let finding = "lacks a row that a release's values need";
+        return Err(DICTIONARIES.damage(finding).into());
     }
 
-    /// Returns the packed payload of the part `id`, whose row has this dictionary and these bytes.
-    pub fn repack(&mut self, id: PartId, dictionary: PartId, bytes: &[u8]) -> Result<Bytes> {
-        let decompressor = self
-            .0
-            .get_mut(&dictionary)
-            .ok_or_else(|| DICTIONARIES.damage("lacks a row that a release's values need"))?;
-        repack(decompressor, id, bytes)
+    let mut repacked = HashMap::new();
+    for chunk in tasks.join_all().await {
+        repacked.extend(chunk?);
     }
+    Ok(repacked)
+}
+
+async fn repack_all(dictionary: Bytes, parts: Vec<StoredPart>) -> Result<Vec<(PartId, Bytes)>> {
+    let mut decompressor = decompressor_for(&dictionary)?;
+    let mut repacked = Vec::new();
+    for part in parts {
+        repacked.push((part.id, repack(&mut decompressor, part.id, &part.bytes)?));
+    }
+    Ok(repacked)
 }
 
 impl Tx {

@@ -1,19 +1,19 @@
 //! Parts, which are the packed payloads of releases. They are named by their content, and never
 //! change.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use towline_model::{Digest, ReleaseKey, ReleasePayload, deflate, inflate};
 use towline_plan::incremental::{Fingerprint, PartId, payload_digest};
 
-use super::dictionaries::{CompressedPart, Dictionaries, PartReader};
+use super::dictionaries::{CompressedPart, Dictionaries, StoredPart, repack_stored};
 use crate::store::connection::{SqlTx, Value, args};
 use crate::store::schema::PARTS;
 use crate::store::{DataKey, Result, Store, Tx};
 
 /// How much one query reads for other readers, by the parts' unpacked size.
-const MAX_BYTES_READ_AHEAD: usize = 2 << 20;
+const MAX_BYTES_READ_AHEAD: usize = 4 << 20;
 
 /// A part that may not be stored yet.
 #[derive(Clone)]
@@ -49,24 +49,19 @@ async fn read_parts(
 ) -> Result<HashMap<PartId, Bytes>> {
     let select = "SELECT id, dictionary, sealed FROM parts WHERE id IN (VALUES ..)";
     let mut stored = Vec::new();
-    let mut dictionaries = BTreeSet::new();
     for row in db.fetch_batched(select, key_rows(ids)).await? {
         let id = PartId::try_from(row.text(0)?.to_owned())?;
         let dictionary = PartId::try_from(row.text(1)?.to_owned())?;
         let bytes = key
             .unseal_bytes(&seal_label(id, dictionary), row.into_sealed()?)
             .map_err(|_| PARTS.damage("has a row that cannot be read"))?;
-        dictionaries.insert(dictionary);
-        stored.push((id, dictionary, bytes));
+        stored.push(StoredPart {
+            id,
+            dictionary,
+            bytes,
+        });
     }
-
-    let mut reader = PartReader::read(db, key, dictionaries).await?;
-    let mut parts = HashMap::new();
-    for (id, dictionary, bytes) in stored {
-        parts.insert(id, reader.repack(id, dictionary, &bytes)?);
-        tokio::task::coop::consume_budget().await;
-    }
-    Ok(parts)
+    repack_stored(db, key, stored).await
 }
 
 /// Some parts that a caller wants, as far as they have been found.
