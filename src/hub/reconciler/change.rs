@@ -189,7 +189,7 @@ impl Change {
     pub async fn commit(mut self) -> Result<()> {
         debug_assert!(
             !self.planning.is_preview().await,
-            "a preview lacks its parts"
+            "a preview cannot be committed, since its parts were not saved"
         );
         self.check_removals()?;
         for event in self.guard.events(self.now()) {

@@ -24,7 +24,8 @@
 //!
 //! To add a table, write a migration in `schema/migrations`, describe the table in `schema`, and
 //! put its queries in `tables`. If it has a checksum, write to it only through
-//! `integrity::checked`. A new field of a cluster needs no migration; `records` lists the steps.
+//! `integrity::checked_writes`. A new field of a cluster needs no migration; `records` lists the
+//! steps.
 
 mod backup;
 mod cache;

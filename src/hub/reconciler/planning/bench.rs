@@ -154,11 +154,11 @@ impl Bench {
 
         let mut payloads = Vec::new();
         for id in ids {
-            let packed = match self.unstored_parts.get(id) {
-                Some(part) => part.packed()?,
-                None => stored.next().unwrap_or_default(),
+            let payload = match self.unstored_parts.get(id) {
+                Some(part) => part.payload()?,
+                None => ReleasePayload::unpack(&stored.next().unwrap_or_default())?,
             };
-            payloads.push(ReleasePayload::unpack(&packed)?);
+            payloads.push(payload);
         }
         Ok(payloads)
     }

@@ -61,8 +61,15 @@ pub(super) struct RenderLog {
     tallies: HashMap<(ProfileName, Digest), FailureTally>,
     /// The outlines by their digests. Most clusters have the same ones.
     outlines: HashMap<Digest, Outline>,
-    /// For each profile that had to be stopped, the first cluster and the reason.
+    /// For each profile that was stopped or given up on, the first cluster and the reason.
     pub stopped: BTreeMap<ProfileName, String>,
+}
+
+impl RenderLog {
+    fn note_stopped(&mut self, job: &Job, reason: &str) {
+        let stopped = self.stopped.entry(job.key.profile.clone());
+        stopped.or_insert_with(|| format!("on {}, {reason}", job.cluster.name));
+    }
 }
 
 #[derive(Clone)]
@@ -88,6 +95,7 @@ pub(super) struct Rendering<'a> {
     pub bench: &'a mut Bench,
     pub log: &'a mut RenderLog,
     pub lock: Lock,
+    /// When this attempt first rendered anything. The lock's time limit counts from then.
     pub began: Instant,
 }
 
@@ -203,8 +211,7 @@ impl<'a> Rendering<'a> {
         }
         let (_, batch) = self.make_request(hopeless).await?;
         for (job, reason) in batch.jobs.iter().zip(reasons) {
-            let stopped = self.log.stopped.entry(job.key.profile.clone());
-            stopped.or_insert_with(|| format!("on {}, {reason}", job.cluster.name));
+            self.log.note_stopped(job, &reason);
             self.block(job, &batch.documents, reason)?;
         }
         Ok(to_try)
@@ -357,8 +364,7 @@ impl<'a> Rendering<'a> {
         let message = format!("cannot render the profile: {reason}");
         self.count(job, Some(&message), time_taken);
         self.tally(&job.key).note_limit(reason);
-        let stopped = self.log.stopped.entry(job.key.profile.clone());
-        stopped.or_insert_with(|| format!("on {}, {reason}", job.cluster.name));
+        self.log.note_stopped(job, reason);
         self.block(job, documents, message)
     }
 

@@ -142,8 +142,8 @@ impl Tx {
     /// Every site that may have an assignment is held, and trust is reset. In a blank database this
     /// only begins the history.
     pub async fn start_over(&mut self, now: i64) -> Result<()> {
-        // A piece of a plan is never written again while a row has its name, so a damaged one
-        // would otherwise stay for good.
+        // Shapes, parts and dictionaries are named by their content, and the hub skips writing one
+        // whose name is taken. A damaged row would therefore stay for good.
         for table in [&CLUSTER_PLANS, &SHARED_PLANS, &PARTS, &DICTIONARIES] {
             self.clear_table(table).await?;
         }

@@ -3,7 +3,8 @@
 //! There are three kinds of trouble, each with its own detector:
 //!
 //! - Rows were added, changed or deleted by something else. `checksums` defines each table's
-//!   checksum, and `checked` keeps it up to date and compares reads with it.
+//!   checksum. `checked_writes` keeps it up to date, `checked_reads` compares reads with it, and
+//!   `whole_tables` verifies or recomputes it.
 //! - The whole database was replaced by an older copy. `mark` notes the database's progress in a
 //!   file outside it, and `history` deals with what was lost.
 //! - SQLite's file was deleted or overwritten while it was open. `sqlite_file` watches for that.
@@ -11,7 +12,8 @@
 //! Start with `inspection`, which runs all of these checks. `repair` then rebuilds what can be
 //! rebuilt. For any other damage the store refuses all work, until an inspection finds none.
 
-mod checked;
+mod checked_reads;
+mod checked_writes;
 mod checksums;
 mod history;
 mod inspection;
@@ -19,6 +21,7 @@ mod mark;
 mod repair;
 mod sqlite_file;
 mod versions;
+mod whole_tables;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

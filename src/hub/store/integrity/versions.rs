@@ -29,10 +29,10 @@ impl Tx {
     /// Returns the version of the profiles, the chart catalog and the objects of these kinds.
     pub async fn profiles_and_catalog_version(&mut self, kinds: &[&str]) -> Result<RowsVersion> {
         let mut version = self.kinds_version(kinds).await?;
-        if let Some(parts) = &mut version.0
+        if let Some(row_sums) = &mut version.0
             && let Some(sums) = &self.checksums().await?.sums
         {
-            parts.extend([&PROFILES, &CHARTS, &LOOKUPS].map(|table| sums.of_table(table)));
+            row_sums.extend([&PROFILES, &CHARTS, &LOOKUPS].map(|table| sums.of_table(table)));
         }
         Ok(version)
     }
@@ -44,7 +44,7 @@ impl Tx {
         let Some(sums) = &self.checksums().await?.sums else {
             return Ok(RowsVersion(None));
         };
-        let parts = kinds.iter().map(|kind| sums.of_object_kind(kind));
-        Ok(RowsVersion(Some(parts.collect())))
+        let row_sums = kinds.iter().map(|kind| sums.of_object_kind(kind));
+        Ok(RowsVersion(Some(row_sums.collect())))
     }
 }

@@ -3,7 +3,10 @@
 //! One release has nearly the same values on all clusters. The first part that a change makes for
 //! it serves as the dictionary of the others, and each of those then takes about as much room as
 //! its differences. A dictionary is one cluster's payload, so it never leaves the hub, and it is
-//! deleted when its own part is.
+//! deleted when the part that it was copied from is.
+//!
+//! Sites have no dictionaries. They are sent a *packed* payload, which is plain DEFLATE, so a part
+//! that is read from the database is *repacked*.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +28,7 @@ const COMPRESSION_LEVEL: i32 = 3;
 const MAX_PREPARED_BYTES: usize = 64 << 20;
 /// About what zstd's tables for a dictionary take.
 const TABLE_BYTES: usize = 256 << 10;
-/// So many parts of a usual size take a task a few milliseconds.
+/// How many parts one task repacks. At a usual size, that takes a few milliseconds.
 const PARTS_PER_TASK: usize = 32;
 
 /// A copy of a packed payload, under the id of its part.
@@ -42,13 +45,10 @@ pub(super) struct CompressedPart {
 }
 
 impl CompressedPart {
-    /// Returns the packed payload of the part `id`, which this is.
-    pub fn repack(&self, id: PartId) -> Result<Bytes> {
-        repack(
-            &mut decompressor_for(&self.dictionary.packed)?,
-            id,
-            &self.bytes,
-        )
+    /// Returns the payload's JSON. `id` is the part's own, which tells its size.
+    pub fn decompress(&self, id: PartId) -> Result<Vec<u8>> {
+        let mut decompressor = decompressor_for(&self.dictionary.packed)?;
+        decompress(&mut decompressor, id, &self.bytes)
     }
 }
 
@@ -60,11 +60,9 @@ fn decompressor_for(packed_dictionary: &[u8]) -> Result<Decompressor<'static>> {
     Decompressor::with_dictionary(&inflate(packed_dictionary)?).map_err(|_| unreadable_dictionary())
 }
 
-fn repack(decompressor: &mut Decompressor, id: PartId, bytes: &[u8]) -> Result<Bytes> {
-    let json = decompressor
-        .decompress(bytes, id.size())
-        .map_err(|_| PARTS.damage("has a row that cannot be read"))?;
-    Ok(deflate(&json).into())
+fn decompress(decompressor: &mut Decompressor, id: PartId, bytes: &[u8]) -> Result<Vec<u8>> {
+    let json = decompressor.decompress(bytes, id.size());
+    Ok(json.map_err(|_| PARTS.damage("has a row that cannot be read"))?)
 }
 
 /// The dictionaries that one change has chosen, by the name of a family of similar parts.
@@ -156,7 +154,8 @@ async fn repack_all(dictionary: Bytes, parts: Vec<StoredPart>) -> Result<Vec<(Pa
     let mut decompressor = decompressor_for(&dictionary)?;
     let mut repacked = Vec::new();
     for part in parts {
-        repacked.push((part.id, repack(&mut decompressor, part.id, &part.bytes)?));
+        let json = decompress(&mut decompressor, part.id, &part.bytes)?;
+        repacked.push((part.id, deflate(&json).into()));
     }
     Ok(repacked)
 }
@@ -176,22 +175,5 @@ impl Tx {
             rows.push(args![String::from(dictionary.id), sealed]);
         }
         self.insert_missing_rows(&DICTIONARIES, rows).await
-    }
-
-    /// Returns the dictionaries whose own parts are not stored.
-    pub(super) async fn orphaned_dictionaries(&mut self) -> Result<Vec<PartId>> {
-        let select = "SELECT id FROM dictionaries \
-            WHERE NOT EXISTS (SELECT 1 FROM parts WHERE parts.id = dictionaries.id)";
-        let rows: Vec<(String,)> = self.db.fetch_all(select, args![]).await?;
-        let ids = rows.into_iter().map(|(id,)| Ok(PartId::try_from(id)?));
-        ids.collect()
-    }
-
-    pub(super) async fn delete_dictionaries_if_unused(&mut self, ids: &[PartId]) -> Result<()> {
-        let select = "SELECT id FROM dictionaries WHERE id IN (VALUES ..) \
-            AND NOT EXISTS (SELECT 1 FROM parts WHERE parts.dictionary = dictionaries.id)";
-        let unused = self.db.fetch_batched(select, key_rows(ids)).await?;
-        let keys = unused.into_iter().flat_map(|row| row.0).collect();
-        self.delete_keys(&DICTIONARIES, keys).await
     }
 }

@@ -12,15 +12,15 @@ use towline_plan::incremental::PartId;
 use super::dictionaries::Dictionaries;
 use super::parts::{NewPart, key_rows};
 use crate::store::commit_log::CommitFlags;
-use crate::store::connection::args;
-use crate::store::schema::PARTS;
+use crate::store::connection::{Value, args};
+use crate::store::schema::{DICTIONARIES, PARTS};
 use crate::store::{Result, Store, Tx};
 
 /// How many parts one transaction deletes, so that other writers never wait long.
 const MAX_DELETIONS_AT_ONCE: usize = 5_000;
 const MAX_DICTIONARIES_AT_ONCE: usize = 200;
 /// How much one transaction compresses again, by the parts' unpacked size.
-const MAX_BYTES_MOVED_AT_ONCE: usize = 8 << 20;
+const MAX_BYTES_RECOMPRESSED_AT_ONCE: usize = 8 << 20;
 
 impl Store {
     /// Deletes the parts that no cluster has, and that were written before `cutoff`.
@@ -38,8 +38,8 @@ impl Store {
         self.delete_orphaned_dictionaries().await
     }
 
-    /// Deletes each dictionary whose own part is gone, since it has values that no cluster has any
-    /// more, such as an old password. The parts that still need it get another.
+    /// Deletes each dictionary that has outlived the part it was copied from. It has values that no
+    /// cluster has any more, such as an old password. The parts that still need it get another.
     async fn delete_orphaned_dictionaries(&self) -> Result<()> {
         let orphans = self.read().await?.orphaned_dictionaries().await?;
         let mut remaining = &orphans[..];
@@ -47,7 +47,7 @@ impl Store {
         while !remaining.is_empty() {
             let batch = &remaining[..remaining.len().min(MAX_DICTIONARIES_AT_ONCE)];
             let mut tx = self.write().await?;
-            if !tx.move_some_parts_off(batch, &mut dictionaries).await? {
+            if !tx.recompress_some_parts(batch, &mut dictionaries).await? {
                 tx.delete_dictionaries_if_unused(batch).await?;
                 remaining = &remaining[batch.len()..];
             }
@@ -60,7 +60,7 @@ impl Store {
 impl Tx {
     /// Compresses some of the parts that use the orphaned dictionaries `old` against new ones.
     /// Returns whether there were any.
-    async fn move_some_parts_off(
+    async fn recompress_some_parts(
         &mut self,
         old: &[PartId],
         dictionaries: &mut Dictionaries,
@@ -73,7 +73,7 @@ impl Tx {
         let mut bytes = 0;
         for row in self.db.fetch_batched(select, key_rows(old)).await? {
             let id = PartId::try_from(row.text(0)?.to_owned())?;
-            if bytes < MAX_BYTES_MOVED_AT_ONCE {
+            if bytes < MAX_BYTES_RECOMPRESSED_AT_ONCE {
                 bytes += id.size();
                 found.push((id, row.text(1)?.to_owned(), row.int(2)?));
             }
@@ -93,20 +93,33 @@ impl Tx {
         Ok(!ids.is_empty())
     }
 
-    async fn unused_parts(&mut self, cutoff: i64) -> Result<Vec<PartId>> {
-        // This reads only the index. The times are in the rows, which are far larger.
-        let all: Vec<(String,)> = self.db.fetch_all("SELECT id FROM parts", args![]).await?;
-        let all: Result<_, _> = all.into_iter().map(|(id,)| PartId::try_from(id)).collect();
-        let unused: Vec<_> = self.without_used_parts(all?).into_iter().collect();
+    /// Returns the dictionaries whose own parts are not stored.
+    async fn orphaned_dictionaries(&mut self) -> Result<Vec<PartId>> {
+        let select = "SELECT id FROM dictionaries \
+            WHERE NOT EXISTS (SELECT 1 FROM parts WHERE parts.id = dictionaries.id)";
+        self.select_ids(select, args![]).await
+    }
 
-        let select = "SELECT id, written FROM parts WHERE id IN (VALUES ..)";
-        let mut old = Vec::new();
-        for row in self.db.fetch_batched(select, key_rows(&unused)).await? {
-            if row.int(1)? < cutoff {
-                old.push(PartId::try_from(row.text(0)?.to_owned())?);
-            }
-        }
-        Ok(old)
+    async fn delete_dictionaries_if_unused(&mut self, ids: &[PartId]) -> Result<()> {
+        let select = "SELECT id FROM dictionaries WHERE id IN (VALUES ..) \
+            AND NOT EXISTS (SELECT 1 FROM parts WHERE parts.dictionary = dictionaries.id)";
+        let unused = self.db.fetch_batched(select, key_rows(ids)).await?;
+        let keys = unused.into_iter().flat_map(|row| row.0).collect();
+        self.delete_keys(&DICTIONARIES, keys).await
+    }
+
+    /// Returns the parts that no cluster has, and that were written before `cutoff`.
+    async fn unused_parts(&mut self, cutoff: i64) -> Result<Vec<PartId>> {
+        let select = "SELECT id FROM parts WHERE written < $1";
+        let old = self.select_ids(select, args![cutoff]).await?;
+        let unused = self.without_used_parts(old.into_iter().collect());
+        Ok(unused.into_iter().collect())
+    }
+
+    async fn select_ids(&mut self, select: &'static str, args: Vec<Value>) -> Result<Vec<PartId>> {
+        let rows: Vec<(String,)> = self.db.fetch_all(select, args).await?;
+        let ids = rows.into_iter().map(|(id,)| Ok(PartId::try_from(id)?));
+        ids.collect()
     }
 
     fn without_used_parts(&self, mut ids: HashSet<PartId>) -> HashSet<PartId> {

@@ -27,9 +27,9 @@ impl NewPart {
         self.compressed.bytes.len()
     }
 
-    /// Returns the payload as it is sent to a site.
-    pub fn packed(&self) -> Result<Bytes> {
-        self.compressed.repack(self.id)
+    pub fn payload(&self) -> Result<ReleasePayload> {
+        let json = self.compressed.decompress(self.id)?;
+        Ok(serde_json::from_slice(&json)?)
     }
 }
 
@@ -95,8 +95,8 @@ impl<'a> Lookup<'a> {
 }
 
 impl Store {
-    /// Makes a part of a packed payload, whose [`payload_digest`] is `digest`. `family` is any name
-    /// that the payloads which resemble it have too.
+    /// Makes a part of a packed payload, whose [`payload_digest`] is `digest`. Parts with the same
+    /// `family` share a dictionary, so it should be a name that similar payloads have in common.
     pub fn new_part(
         &self,
         dictionaries: &mut Dictionaries,
