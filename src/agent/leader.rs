@@ -187,6 +187,7 @@ impl Leader<'_> {
             renderer: Renderer::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
             statuses: statuses.clone(),
             stored: assignments.subscribe(),
+            clock: conditions.clock.clone(),
             counters: self.telemetry.counters.clone(),
             cluster: cluster.clone(),
             wanted_objects: Default::default(),

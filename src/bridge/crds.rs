@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-use towline_model::{ClassifierSpec, ProfileSpec, RolloutSpec, api_group_of};
+use towline_model::{ClassifierSpec, ProfileSpec, RolloutSpec, WindowSpec, api_group_of};
 
 use super::kinds::WatchedKind;
 use super::object::elements;
@@ -22,8 +22,11 @@ struct HealthRuleSpec {
 /// Gives the schema of a Cluster's `spec`.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "only its shape is used")]
+#[schemars(rename_all = "camelCase")]
 struct ClusterSpec {
     variables: Map<String, Value>,
+    offline: bool,
+    time_zone: String,
 }
 
 /// Returns the CRD of every kind that the bridge follows, except for Cluster API's.
@@ -76,6 +79,7 @@ fn spec_schema(kind: WatchedKind) -> Option<Value> {
     match kind {
         WatchedKind::HealthRule => Some(schema_of::<HealthRuleSpec>()),
         WatchedKind::Rollout => Some(schema_of::<RolloutSpec>()),
+        WatchedKind::Window => Some(schema_of::<WindowSpec>()),
         WatchedKind::Classifier => Some(schema_of::<ClassifierSpec>()),
         WatchedKind::Cluster => Some(schema_of::<ClusterSpec>()),
         WatchedKind::ClusterProfile | WatchedKind::Profile => Some(schema_of::<ProfileSpec>()),
@@ -92,6 +96,10 @@ fn printer_columns(kind: WatchedKind) -> Vec<Value> {
     match kind {
         WatchedKind::HealthRule => columns.push(column("Kind", "string", ".spec.kind")),
         WatchedKind::Rollout => columns.push(column("Profile", "string", ".spec.profile")),
+        WatchedKind::Window => columns.extend([
+            column("Action", "string", ".spec.action"),
+            column("Schedule", "string", ".spec.schedule"),
+        ]),
         WatchedKind::Cluster => columns.extend([
             column("Connected", "boolean", ".status.connected"),
             column("Health", "string", ".status.health"),

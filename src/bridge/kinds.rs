@@ -7,6 +7,7 @@ use towline_model::{CLASSIFIER_API_VERSION, PROFILE_API_VERSION, TOWLINE_API_VER
 pub enum WatchedKind {
     HealthRule,
     Rollout,
+    Window,
     Classifier,
     /// towline's own `Cluster`.
     Cluster,
@@ -17,9 +18,10 @@ pub enum WatchedKind {
 }
 
 impl WatchedKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::HealthRule,
         Self::Rollout,
+        Self::Window,
         Self::Classifier,
         Self::Cluster,
         Self::CapiCluster,
@@ -32,6 +34,7 @@ impl WatchedKind {
         match self {
             Self::HealthRule => "HealthRule",
             Self::Rollout => "Rollout",
+            Self::Window => "Window",
             Self::Classifier => "Classifier",
             Self::Cluster | Self::CapiCluster => "Cluster",
             Self::ClusterProfile => "ClusterProfile",
@@ -42,7 +45,7 @@ impl WatchedKind {
     /// Returns `GROUP/VERSION`. An empty version stands for whichever the cluster prefers.
     pub fn api_version(self) -> &'static str {
         match self {
-            Self::HealthRule | Self::Rollout | Self::Cluster => TOWLINE_API_VERSION,
+            Self::HealthRule | Self::Rollout | Self::Window | Self::Cluster => TOWLINE_API_VERSION,
             Self::Classifier => CLASSIFIER_API_VERSION,
             Self::CapiCluster => "cluster.x-k8s.io/",
             Self::ClusterProfile | Self::Profile => PROFILE_API_VERSION,

@@ -9,6 +9,7 @@ use super::clusters::ClusterCommand;
 use super::clusters::connect::ConnectArgs;
 use super::clusters::label::LabelArgs;
 use super::clusters::pause::PauseArgs;
+use super::clusters::pin::PinArgs;
 use super::clusters::unblock::UnblockArgs;
 use super::daemons::agent::AgentArgs;
 use super::daemons::bridge::BridgeArgs;
@@ -155,12 +156,20 @@ pub enum TowlineCommand {
     Rollout(RolloutCommand),
 
     /// Keep a cluster at its present assignment
-    #[command(after_help = examples!["pause cluster shop-17"])]
+    #[command(after_help = examples!["pause cluster shop-17", "pause cluster -l region=north"])]
     Pause(PauseArgs),
 
     /// Let a paused or held cluster take this hub's assignments
     #[command(after_help = examples!["resume cluster --all --dry-run"])]
     Resume(PauseArgs),
+
+    /// Keep one profile as it is on some clusters
+    #[command(after_help = examples!["pin cluster shop-17 --profile till"])]
+    Pin(PinArgs),
+
+    /// Let clusters catch up with a profile that was pinned there
+    #[command(after_help = examples!["unpin cluster --all --profile till --dry-run"])]
+    Unpin(PinArgs),
 
     /// Try a stuck release again, with the remedy that its status names
     #[command(after_help = examples![

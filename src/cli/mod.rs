@@ -32,6 +32,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser};
 
+use self::clusters::pin::PinAction;
 use self::commands::{Cli, TowlineCommand};
 use self::daemons::hub::HubArgs;
 use self::runtime::block_on;
@@ -84,6 +85,10 @@ fn run(Cli { hub, command }: Cli) -> anyhow::Result<()> {
         Command::Label(args) => block_on(clusters::label::run(&hub.address()?, args)),
         Command::Pause(args) => block_on(clusters::pause::pause(&hub.address()?, args)),
         Command::Unblock(args) => block_on(clusters::unblock::run(&hub.address()?, args)),
+        Command::Pin(args) => block_on(clusters::pin::run(&hub.address()?, PinAction::Pin, args)),
+        Command::Unpin(args) => {
+            block_on(clusters::pin::run(&hub.address()?, PinAction::Unpin, args))
+        }
         Command::Resume(args) => block_on(clusters::pause::resume(&hub.address()?, args)),
         Command::Connect(args) => block_on(clusters::connect::run(&hub.address()?, args)),
 

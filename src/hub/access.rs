@@ -124,9 +124,9 @@ pub fn role_needed_for(method: &str) -> OperatorRole {
         }
         "Apply" | "Diff" | "Delete" | "LabelCluster" | "PreviewLabels" | "ConfirmRemovals"
         | "CreateCluster" | "ResetCluster" | "JudgeApplicants" | "PauseClusters"
-        | "ResumeClusters" | "SteerRollout" | "CreateToken" | "ListTokens" | "RevokeToken"
-        | "UnblockRelease" | "PushChart" | "PullChart" | "ListWorkloads" | "SignBundle"
-        | "AcknowledgeReceipt" => OperatorRole::Operator,
+        | "ResumeClusters" | "PinProfile" | "SteerRollout" | "CreateToken" | "ListTokens"
+        | "RevokeToken" | "UnblockRelease" | "PushChart" | "PullChart" | "ListWorkloads"
+        | "SignBundle" | "AcknowledgeReceipt" => OperatorRole::Operator,
         _ => OperatorRole::Admin,
     }
 }

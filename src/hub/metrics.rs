@@ -265,9 +265,14 @@ impl FleetGauges {
     }
 }
 
-/// Returns one of [`ROLLOUT_PHASES`], or `None` if no rollout is under way.
+/// Returns one of [`ROLLOUT_PHASES`], or `None` if no rollout is under way and no late cluster
+/// has failed.
 fn rollout_phase(history: &RevisionHistory) -> Option<&'static str> {
-    let progress = history.progress.as_ref()?;
+    let Some(progress) = &history.progress else {
+        let mut late = history.late.values();
+        let has_failed = late.any(|one| one.revision == history.target && one.failure().is_some());
+        return has_failed.then_some("failed");
+    };
     Some(if progress.halt_reason.is_some() {
         "failed"
     } else if progress.gate.is_some() || history.paused {

@@ -9,6 +9,7 @@ pub const AGENT_CAPABILITIES: &[&str] = &[
     PREVIEW_CAPABILITY,
     REMEDY_CAPABILITY,
     SERVICE_ACCOUNT_CAPABILITY,
+    WINDOW_CAPABILITY,
 ];
 
 /// The agent opens tunnels. It states this only if its site allows them.
@@ -25,3 +26,6 @@ pub const SERVICE_ACCOUNT_CAPABILITY: &str = "service-account";
 
 /// The agent carries out the remedies of `towline unblock`.
 pub const REMEDY_CAPABILITY: &str = "remedy";
+
+/// The agent keeps to the windows in its assignment.
+pub const WINDOW_CAPABILITY: &str = "window";

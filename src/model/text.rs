@@ -120,6 +120,7 @@ fn take_duration_part(rest: &mut &str) -> Option<f64> {
         "m" => 60.0,
         "h" => 3_600.0,
         "d" => 86_400.0,
+        "w" => 7.0 * 86_400.0,
         _ => return None,
     };
     Some(number.parse::<f64>().ok()? * unit_seconds)

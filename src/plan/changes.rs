@@ -54,10 +54,9 @@ struct ReleaseOutline {
 
 impl ReleaseOutline {
     fn of_assigned(release: &Release) -> Self {
-        let without_generation = Release {
-            generation: 0,
-            ..release.clone()
-        };
+        let mut without_generation = release.clone();
+        without_generation.generation = 0;
+        without_generation.options.timing = Default::default();
         let json = serde_json::json!(without_generation).to_string();
         Self {
             chart: format!(

@@ -27,16 +27,17 @@ mod rollout;
 mod view;
 
 pub use assign::{
-    Applicability, ClusterToPlan, Loss, LossExtent, LossVerdict, PlanResult, Planner,
-    PlanningHorizon, RemovalTerms, ReopenedProfiles,
+    Applicability, ClusterControls, ClusterToPlan, Loss, LossExtent, LossVerdict, PlanResult,
+    Planner, PlanningHorizon, RemovalTerms, ReopenedProfiles, UnstagedMove,
 };
 pub use catalog::{Catalog, ChartResolution};
 pub use changes::{ChangeEffect, PlanDifference, PlanOutline};
 pub use classify::{classifier_matches, derived_labels};
 pub use exposure::{SecretExposure, secret_exposures};
 pub use rollout::{
-    MemberCondition, PolicyStage, ProfileState, RetryOutcome, RolloutActions, RolloutClock,
-    RolloutMember, RolloutPolicy,
+    Edit, InputChange, MemberCondition, MemberFacts, PolicyStage, ProfileState, RetryOutcome,
+    RolloutActions, RolloutClock, RolloutFleet, RolloutMember, RolloutPolicy, UndoOutcome,
+    describe_late_failure,
 };
 pub use view::{
     ClusterSnapshot, ClusterSummary, ClusterView, ProfileCounts, ReleaseSummary, ReleaseView,

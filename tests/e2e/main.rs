@@ -23,7 +23,7 @@
 //! | `link`, `tunnels` | The connection between agent and hub, and `towline connect`. |
 //! | `metered` | The bytes that changes and diffs cost on the link. |
 //! | `nodes` | The image and the charts on real kubelets. These tests need root. |
-//! | `profiles`, `rollouts` | What a profile can say, and staged rollouts. |
+//! | `profiles`, `rollouts` | What a profile can say; staged rollouts, pins and windows. |
 //! | `registries` | Registries and web servers that differ from the usual ones. |
 //! | `render` | The renderer, compared with Helm. |
 //! | `sources` | Chart repositories and OCI registries. |

@@ -18,8 +18,8 @@ use towline_link::wire::v1::sync_response::Message as Inbound;
 use towline_link::wire::v1::{
     Heartbeat, Hello, Probe, SyncRequest, SyncResponse, TunnelCall, Welcome,
 };
+use towline_model::Report;
 use towline_model::text::format_age;
-use towline_model::{AGENT_CAPABILITIES, Report};
 
 use super::assignments::{AssignmentReceiver, Replies, answer_sums_request};
 use super::error::{ConnectionEnd, Disconnect, LinkError};
@@ -120,10 +120,8 @@ fn complete_hello(
     report: &Report,
     assignment: &AssignmentReceiver,
 ) -> Hello {
-    let built_in = AGENT_CAPABILITIES.iter().map(ToString::to_string);
     Hello {
         version: wire::VERSION.to_owned(),
-        capabilities: built_in.chain(hello.capabilities).collect(),
         time: unix_time(),
         report: Some(report.into()),
         yields: !host.is_sure_to_lead(),

@@ -10,7 +10,9 @@ use towline_link::net::HubUrl;
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::Hello;
 use towline_link::wire::{self, AssignmentUpdate};
-use towline_model::{Assignment, ClusterName, Digest, Invalid, Report, Stamp, TUNNEL_CAPABILITY};
+use towline_model::{
+    AGENT_CAPABILITIES, Assignment, ClusterName, Digest, Invalid, Report, Stamp, TUNNEL_CAPABILITY,
+};
 
 use super::error::{ConnectionEnd, LinkError};
 use super::host::{LinkHost, OpenConnection};
@@ -92,7 +94,7 @@ impl LinkHost for SiteHost<'_> {
 
     async fn hello(&self) -> Hello {
         let version = tokio::time::timeout(VERSION_TIMEOUT, self.site.api.version()).await;
-        let mut capabilities = Vec::new();
+        let mut capabilities: Vec<_> = AGENT_CAPABILITIES.iter().map(ToString::to_string).collect();
         if self.settings.allow_tunnel {
             capabilities.push(TUNNEL_CAPABILITY.to_owned());
         }
@@ -157,6 +159,7 @@ impl LinkHost for SiteHost<'_> {
             client: link.client.clone(),
             session: link.welcome.session.clone(),
         };
+        self.conditions.clock.note_hub_time(link.welcome.time);
         self.announce_link(url, Some(source));
         self.services.run(&link).await
     }

@@ -196,6 +196,16 @@ impl<'a> ReleaseClient<'a> {
         operations::was_adopted(&self.site.api, self.key, ledger).await
     }
 
+    /// Says what has become of the last operation that did not succeed.
+    pub async fn earlier_attempt(
+        &self,
+        ledger: &Ledger,
+        release: &Release,
+        history: &History,
+    ) -> Result<operations::EarlierAttempt> {
+        operations::find_earlier_attempt(&self.records, ledger, release, history).await
+    }
+
     /// Uninstalls the release. Returns the names of the objects that were kept.
     pub async fn uninstall(&self, ledger: Ledger) -> Result<Vec<String>> {
         let uninstaller = Uninstaller {

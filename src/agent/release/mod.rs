@@ -78,7 +78,7 @@ pub use masking::{Masks, Redactor};
 pub use monitor::{Monitor, StateWatch, TrackedObject};
 pub use objects::{Neighbour, NeighbourChange, Neighbours};
 pub use operations::{
-    DeployOutcome, Removable, SurveyOutcome, forget_release, options_with_remedy,
+    DeployOutcome, EarlierAttempt, Removable, SurveyOutcome, forget_release, options_with_remedy,
 };
 pub use own_release::{ensure_agent_namespace, is_on_trial};
 pub use preview::EarlierRelease;

@@ -165,6 +165,12 @@ impl RequestHandler<'_> {
         }
         self.keys.trust_bundle_key(signed.signer).await?;
 
+        let clock = &self.publisher.conditions.clock;
+        clock.note_bundle_time(signed.manifest.created.as_second());
+        if let Some(problem) = clock.problem() {
+            self.site.journal_warning("ClockSkew", &problem);
+        }
+
         let stamp = &signed.manifest.stamp;
         if *stamp != old_stamp {
             let event = format!("assignment {} came in a bundle", stamp.counter);

@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::clock::ClockCheck;
+
 /// The state of the link to the hub. It is stored as part of the site's status.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkState {
@@ -26,6 +28,7 @@ pub struct Conditions {
     pub api_outage: watch::Sender<Option<String>>,
     /// Why the newest assignment cannot be stored, or `None` if it can.
     pub storage_problem: watch::Sender<Option<String>>,
+    pub clock: ClockCheck,
 }
 
 impl Conditions {

@@ -4,10 +4,12 @@
 //! `conditions` holds the state of the link and of the API server. `site_status` is the summary of
 //! both that the leader stores for `towline status`.
 
+mod clock;
 mod conditions;
 mod row;
 pub mod site_status;
 mod table;
 
+pub use clock::ClockCheck;
 pub use conditions::{Conditions, LinkState};
 pub use table::{NewOrder, StatusTable, StatusWriter};

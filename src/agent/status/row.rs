@@ -6,7 +6,7 @@ use towline_model::health::HealthVerdict;
 use towline_model::text::one_line;
 use towline_model::{
     Health, InstalledRevision, MAX_STATUS_MESSAGE_BYTES, MAX_UNHEALTHY_OBJECT_BYTES,
-    MAX_UNHEALTHY_OBJECTS, ProfileName, ReleaseState, ReleaseStatus, UnhealthyObject,
+    MAX_UNHEALTHY_OBJECTS, ProfileName, ReleaseState, ReleaseStatus, UnhealthyObject, WindowWait,
 };
 
 use crate::channels::replace_if_changed;
@@ -34,6 +34,8 @@ pub struct StatusRow {
     pub hook_log: String,
     /// Kubernetes' one word for the failure that `progress` describes, if there is one.
     pub failure_reason: Option<String>,
+    /// Why the order may not be carried out yet, if a window is the reason.
+    pub window_wait: Option<WindowWait>,
     pub installed: Option<InstalledRevision>,
     /// The watched objects that the health comes from. It is `None` until the ledger is read.
     pub objects: Option<Vec<TrackedObject>>,
@@ -94,6 +96,7 @@ impl StatusRow {
             unhealthy_objects: findings.listed,
             installed: self.installed.clone(),
             drifted: self.is_drifted(),
+            window: self.window_wait.as_ref().map(|wait| wait.window.clone()),
             history: Default::default(),
         })
     }
@@ -101,6 +104,11 @@ impl StatusRow {
     /// Returns whether the release is in place, with no operation under way or due.
     fn is_settled(&self) -> bool {
         matches!(self.state(), ReleaseState::Applied | ReleaseState::Orphaned)
+    }
+
+    /// Whether the version before goes on running, which may be for days, until a window opens.
+    fn runs_until_window(&self) -> bool {
+        self.window_wait.is_some() && self.installed.is_some()
     }
 
     fn is_drifted(&self) -> bool {
@@ -147,7 +155,7 @@ impl StatusRow {
             self.state(),
             ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing
         );
-        if is_in_progress {
+        if is_in_progress && !self.runs_until_window() {
             Health::Progressing
         } else if self.objects.is_none() {
             Health::Unknown
@@ -170,6 +178,10 @@ impl StatusRow {
             sentences.extend(problems.iter().map(String::as_str));
         } else if let Some(progress) = &self.progress {
             sentences.push(&progress.message);
+        }
+        sentences.extend(self.window_wait.iter().map(|wait| wait.message.as_str()));
+        if self.runs_until_window() && self.state() != ReleaseState::Failed {
+            sentences.extend(problems.iter().map(String::as_str));
         }
         sentences.extend(unknown_fields.iter().map(String::as_str));
         sentences.retain(|sentence| !sentence.is_empty());

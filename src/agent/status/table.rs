@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tokio::sync::watch;
 use towline_model::{
     ClusterFacts, InstalledRevision, ProfileName, Release, ReleaseKey, ReleaseState, Report, Stamp,
+    WindowWait,
 };
 
 use super::row::StatusRow;
@@ -30,6 +31,12 @@ impl TableContents {
         self.rows
             .get(key)
             .is_some_and(|row| row.generation == generation && row.state() == state)
+    }
+
+    /// Returns whether a change to the release waits for a window.
+    pub fn awaits_window(&self, key: &ReleaseKey) -> bool {
+        let row = self.rows.get(key);
+        row.is_some_and(|row| row.window_wait.is_some())
     }
 }
 
@@ -79,6 +86,7 @@ impl StatusTable {
                 row.generation = order.generation;
                 row.hold_message = order.hold_message;
                 row.progress = None;
+                row.window_wait = None;
                 row.drift = Vec::new();
                 row.hook_log.clear();
                 row.failure_reason = None;
@@ -164,6 +172,11 @@ impl StatusWriter<'_> {
             row.failure_reason = reason.map(str::to_owned);
             true
         });
+    }
+
+    /// Sets why the order waits for a window, or that it no longer does.
+    pub fn set_window_wait(&self, wait: Option<WindowWait>) {
+        self.edit(|row| replace_if_changed(&mut row.window_wait, wait));
     }
 
     /// Replaces the redactor with one that also knows the values that the site adds.

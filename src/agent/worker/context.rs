@@ -13,7 +13,7 @@ use super::inputs::objects_of_other_profiles;
 use super::neighbours::WantedObjectsCache;
 use crate::release::{Ledger, ProgressNote, RenderSource, Result, Site, TrackedObject};
 use crate::state::{ChartStore, StoredAssignment};
-use crate::status::{StatusTable, StatusWriter};
+use crate::status::{ClockCheck, StatusTable, StatusWriter};
 use crate::telemetry::Counters;
 
 /// The handles that all workers of a term share. `leader.rs` builds it.
@@ -26,6 +26,7 @@ pub struct WorkerContext {
     pub statuses: StatusTable,
     /// The assignment that is in effect. A worker reads it to learn about the other releases.
     pub stored: watch::Receiver<Arc<StoredAssignment>>,
+    pub clock: ClockCheck,
     pub counters: Counters,
     pub wanted_objects: WantedObjectsCache,
 }

@@ -133,12 +133,26 @@ impl Reconciler<'_> {
             }
         };
 
+        let earlier_attempt = client.earlier_attempt(&ledger, release, &history).await?;
+        let is_running = history.running_record().is_some();
+        let governed = self.governed_deployment(release, &ledger, earlier_attempt, is_running);
+        let governed = Box::pin(governed).await;
+        let closed_to = || {
+            governed
+                .as_ref()
+                .filter(|change| self.reason_to_wait(change).is_some())
+        };
+        if let Some(change) = closed_to() {
+            Box::pin(self.wait_for_window(change, &ledger, ReleaseState::Pending)).await;
+            return Ok(PassOutcome::SurveyAgain);
+        }
+
         if !ledger.is_last_applied(release)
             && self.wait_for_charts(release, &ledger).await? == ChartWait::MaintainedOldVersion
         {
             return Ok(PassOutcome::SurveyAgain);
         }
-        Box::pin(self.wait_before_deploy(release, &remedy)).await;
+        Box::pin(self.wait_before_deploy(release, &ledger, &remedy)).await;
         if has_predecessors(release) {
             // The releases that went first may have brought new APIs.
             client.discovery_since = Instant::now();
@@ -156,6 +170,10 @@ impl Reconciler<'_> {
             }
         }
 
+        // The window may have closed during the other waits.
+        if closed_to().is_some() {
+            return Ok(PassOutcome::SurveyAgain);
+        }
         match client.deploy(&mut ledger, release, history, source).await {
             Ok(deployed) => {
                 self.spend_remedy(&mut ledger, release, &remedy).await?;
@@ -241,14 +259,14 @@ impl Reconciler<'_> {
             return outcome.map(|()| ChartWait::Undisturbed);
         }
 
-        match stored.previous.release(&release.key) {
-            Some(running) if ledger.is_last_applied(running) => tokio::select! {
+        match self.running_version(ledger).await {
+            Some(running) => tokio::select! {
                 outcome = storing => outcome.map(|()| ChartWait::MaintainedOldVersion),
                 () = maintain_unreported(self.context, running.without_prerequisites()) => {
                     Ok(ChartWait::MaintainedOldVersion)
                 }
             },
-            _ => storing.await.map(|()| ChartWait::Undisturbed),
+            None => storing.await.map(|()| ChartWait::Undisturbed),
         }
     }
 
@@ -293,7 +311,7 @@ fn charts_needed_first<'a>(assignment: &'a Assignment, release: &'a Release) -> 
 
 /// Keeps the `running` version of a release as it is, without touching the release's status. The
 /// future is boxed because it contains the worker's loop again.
-fn maintain_unreported(context: &WorkerContext, running: Release) -> BoxFuture<'_, ()> {
+pub(super) fn maintain_unreported(context: &WorkerContext, running: Release) -> BoxFuture<'_, ()> {
     Box::pin(async move {
         let key = running.key.clone();
         let reconciler = Reconciler::new(context, &key, UNREPORTED_GENERATION);

@@ -53,13 +53,19 @@ impl<'a> CheckGate<'a> {
 
 impl Reconciler<'_> {
     /// Waits until `release` may be installed or upgraded.
-    pub(super) async fn wait_before_deploy(&self, release: &Release, remedy: &Remedy) {
+    pub(super) async fn wait_before_deploy(
+        &self,
+        release: &Release,
+        ledger: &Ledger,
+        remedy: &Remedy,
+    ) {
         let state = ReleaseState::Pending;
         let prerequisites = Prerequisites {
             queue: Queue::Releases,
             key: &release.key,
             follows_profile_order: !release.independent,
             after_profiles: &release.options.after,
+            is_repair: ledger.is_last_applied(release),
         };
         self.wait_for_others(prerequisites, state).await;
 
@@ -82,6 +88,7 @@ impl Reconciler<'_> {
             key: &release.key,
             follows_profile_order: true,
             after_profiles: &[],
+            is_repair: false,
         };
         self.wait_for_others(prerequisites, state).await;
         let gate = CheckGate::of_release(release, &release.options.checks_after, state);
@@ -103,6 +110,7 @@ impl Reconciler<'_> {
             key: &removal.key,
             follows_profile_order: !removal.independent,
             after_profiles: &removal.options.after,
+            is_repair: false,
         };
         self.wait_for_others(prerequisites, ReleaseState::Removing)
             .await;
@@ -124,6 +132,7 @@ impl Reconciler<'_> {
             key: &removal.key,
             follows_profile_order: true,
             after_profiles: &[],
+            is_repair: false,
         };
         self.wait_for_others(prerequisites, ReleaseState::Removing)
             .await;
@@ -143,6 +152,7 @@ impl Reconciler<'_> {
                 let table = statuses.borrow_and_update();
                 prerequisites.reason_to_wait(&assignment, |entry| {
                     table.has_reached(entry.key, entry.generation, finished_state)
+                        || (prerequisites.is_repair && table.awaits_window(entry.key))
                 })
             };
             let Some(reason) = reason else {

@@ -58,6 +58,8 @@ pub struct Prerequisites<'a> {
     pub follows_profile_order: bool,
     /// The names of the profiles whose entries all go first, by `dependsOn`.
     pub after_profiles: &'a [String],
+    /// Whether the entry only restores what ran, and so need not wait for the others' windows.
+    pub is_repair: bool,
 }
 
 impl Prerequisites<'_> {

@@ -45,7 +45,11 @@ impl Reconciler<'_> {
     pub(super) async fn remove(&self, removal: &Removal) -> Result<()> {
         self.status
             .set_state_unless_failed(ReleaseState::Removing, "");
-        let mut outcome = self.uninstall_if_ours(removal).await?;
+        let mut outcome = loop {
+            if let Some(outcome) = self.uninstall_if_ours(removal).await? {
+                break outcome;
+            }
+        };
         if self.is_agents_own_release() {
             outcome = RemovalOutcome::AgentItself;
         }
@@ -86,7 +90,8 @@ impl Reconciler<'_> {
         }
     }
 
-    async fn uninstall_if_ours(&self, removal: &Removal) -> Result<RemovalOutcome> {
+    /// Returns `None` if a window came in between, so that the release must be looked at again.
+    async fn uninstall_if_ours(&self, removal: &Removal) -> Result<Option<RemovalOutcome>> {
         let stored = self.context.stored_assignment();
         let undone_items = &stored.assignment.undone_items;
         let is_undone = undone_items.contains(&removal.key.to_string());
@@ -103,11 +108,11 @@ impl Reconciler<'_> {
         client.neighbours = self;
         client.discard_obstructing_records().await?;
         match client.find_removable(removal).await? {
-            Removable::Nothing => Ok(RemovalOutcome::Uninstalled { kept: Vec::new() }),
-            Removable::SomeoneElses => Ok(RemovalOutcome::NotOurs),
+            Removable::Nothing => Ok(Some(RemovalOutcome::Uninstalled { kept: Vec::new() })),
+            Removable::SomeoneElses => Ok(Some(RemovalOutcome::NotOurs)),
             Removable::Release(ledger) if is_undone && client.was_adopted(&ledger).await? => {
                 client.disown(*ledger).await?;
-                Ok(RemovalOutcome::OlderThanUndoneRevision)
+                Ok(Some(RemovalOutcome::OlderThanUndoneRevision))
             }
             Removable::Release(ledger) => self.uninstall(client, removal, *ledger).await,
         }
@@ -118,19 +123,33 @@ impl Reconciler<'_> {
         mut client: ReleaseClient<'_>,
         removal: &Removal,
         ledger: Ledger,
-    ) -> Result<RemovalOutcome> {
+    ) -> Result<Option<RemovalOutcome>> {
         // Health that cannot be watched is no reason to hold up a removal.
         _ = self.track_objects(&ledger, Instant::now()).await;
+        let governed = self.governed_removal(removal, &ledger);
+        let closed_to = || {
+            governed
+                .as_ref()
+                .filter(|change| self.reason_to_wait(change).is_some())
+        };
+        if let Some(change) = closed_to() {
+            Box::pin(self.wait_for_window(change, &ledger, ReleaseState::Removing)).await;
+            return Ok(None);
+        }
         Box::pin(self.wait_before_removal(removal, &ledger)).await;
+        // The window may have closed during that wait.
+        if closed_to().is_some() {
+            return Ok(None);
+        }
         client.discovery_since = Instant::now();
         client.spared_ids = self.objects_to_spare(&removal.key, &ledger);
 
         if self.is_agents_own_release() {
             client.disown(ledger).await?;
-            Ok(RemovalOutcome::AgentItself)
+            Ok(Some(RemovalOutcome::AgentItself))
         } else {
             let kept = client.uninstall(ledger).await?;
-            Ok(RemovalOutcome::Uninstalled { kept })
+            Ok(Some(RemovalOutcome::Uninstalled { kept }))
         }
     }
 }

@@ -140,6 +140,7 @@ async fn apply(mut hub: HubClient, request: ApplyRequest) -> Result<()> {
 
     let mut changes = applied.objects;
     changes.retain(|object| object.outcome != "unchanged");
+    let is_left_out = changes.iter().any(|object| object.outcome == "skipped");
     if !changes.is_empty() {
         for warning in &applied.warnings {
             tracing::warn!("{warning}");
@@ -149,6 +150,10 @@ async fn apply(mut hub: HubClient, request: ApplyRequest) -> Result<()> {
         tracing::info!("{} {}", change.object, change.outcome);
     }
     log_removals(&applied.removals);
+    // The profile's status must not pass for that of a version which the hub has left out.
+    if is_left_out {
+        return Err(BridgeError::HubRefused(applied.warnings.join("; ")));
+    }
     Ok(())
 }
 

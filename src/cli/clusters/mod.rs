@@ -1,9 +1,11 @@
 //! The commands that act on clusters. This file has `towline cluster`, which admits, registers and
 //! resets sites, and confirms removals that the hub has withheld.
 
+mod choice;
 pub mod connect;
 pub mod label;
 pub mod pause;
+pub mod pin;
 pub mod unblock;
 
 use std::time::Duration;

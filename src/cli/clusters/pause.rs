@@ -5,8 +5,7 @@ use towline_console::display;
 use towline_link::client::{HubAddress, call};
 use towline_link::wire::v1::{self, PauseClustersRequest, ResumeClustersRequest};
 
-use crate::cli::exit::usage_error;
-use crate::cli::input::kinds::{ObjectKind, split_kind};
+use super::choice::ClusterChoice;
 use crate::cli::manifests::diff::print_unified_diff;
 use crate::cli::output::changes::{describe_change, print_removed_objects};
 use crate::cli::output::{dry_run_suffix, print, say, say_each};
@@ -14,12 +13,8 @@ use crate::cli::output::{dry_run_suffix, print, say, say_each};
 // The flags of both commands.
 #[derive(clap::Args)]
 pub struct PauseArgs {
-    /// cluster, then one or more names
-    #[arg(value_name = "cluster NAME", required_unless_present = "all")]
-    words: Vec<String>,
-    /// Every cluster
-    #[arg(long)]
-    all: bool,
+    #[command(flatten)]
+    clusters: ClusterChoice,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -29,25 +24,11 @@ pub struct PauseArgs {
     yes: bool,
 }
 
-impl PauseArgs {
-    /// Returns the names that were given. There must be either some of those, or `--all`.
-    fn cluster_names(&self) -> anyhow::Result<Vec<String>> {
-        let mut names = Vec::new();
-        if !self.words.is_empty() {
-            (_, names) = split_kind(&self.words, &[ObjectKind::Cluster])?;
-        }
-        let has_names = !names.is_empty();
-        if has_names == self.all {
-            return Err(usage_error("name the clusters, or pass --all"));
-        }
-        Ok(names)
-    }
-}
-
 pub async fn pause(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
     let request = PauseClustersRequest {
-        names: args.cluster_names()?,
-        all: args.all,
+        names: args.clusters.names()?,
+        all: args.clusters.all,
+        selector: args.clusters.selector_text(),
         dry_run: args.dry_run,
     };
     let mut client = hub.connect().await?;
@@ -65,8 +46,9 @@ pub async fn pause(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
 
 pub async fn resume(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
     let request = ResumeClustersRequest {
-        names: args.cluster_names()?,
-        all: args.all,
+        names: args.clusters.names()?,
+        all: args.clusters.all,
+        selector: args.clusters.selector_text(),
         dry_run: args.dry_run,
         confirmed: args.yes,
     };

@@ -117,6 +117,7 @@ impl ListQuery {
             ObjectKind::ConfigMap
             | ObjectKind::Classifier
             | ObjectKind::Rollout
+            | ObjectKind::Window
             | ObjectKind::Set => fetch_objects(client, self.kind.api_name(), name).await?,
             // The hub takes an empty kind for the objects that have no kind of their own here.
             ObjectKind::Resource => fetch_objects(client, "", name).await?,

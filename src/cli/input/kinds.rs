@@ -20,6 +20,7 @@ pub enum ObjectKind {
     ConfigMap,
     Classifier,
     Rollout,
+    Window,
     /// Any other Kubernetes object that the hub keeps for profiles' templates to read.
     Resource,
     Operator,
@@ -31,7 +32,7 @@ pub enum ObjectKind {
 
 impl ObjectKind {
     /// Every kind, in the order in which an error message lists them.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Cluster,
         Self::Profile,
         Self::Release,
@@ -43,6 +44,7 @@ impl ObjectKind {
         Self::ConfigMap,
         Self::Classifier,
         Self::Rollout,
+        Self::Window,
         Self::Resource,
         Self::Operator,
         Self::Audit,
@@ -63,6 +65,7 @@ impl ObjectKind {
             Self::ConfigMap => "ConfigMap",
             Self::Classifier => "Classifier",
             Self::Rollout => "Rollout",
+            Self::Window => "Window",
             Self::Resource => "Resource",
             Self::Operator => "Operator",
             Self::Audit => "Audit",

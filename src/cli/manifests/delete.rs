@@ -11,7 +11,7 @@ use crate::cli::input::kinds::{ObjectKind, qualified_profile_name, split_kind};
 use crate::cli::input::manifest_files::ManifestFileArgs;
 use crate::cli::output::{print, say_each};
 
-const DELETABLE_KINDS: [ObjectKind; 8] = [
+const DELETABLE_KINDS: [ObjectKind; 9] = [
     ObjectKind::Profile,
     ObjectKind::Cluster,
     ObjectKind::Secret,
@@ -19,12 +19,13 @@ const DELETABLE_KINDS: [ObjectKind; 8] = [
     ObjectKind::HealthRule,
     ObjectKind::Classifier,
     ObjectKind::Rollout,
+    ObjectKind::Window,
     ObjectKind::Set,
 ];
 
 #[derive(clap::Args)]
 pub struct DeleteArgs {
-    /// profile, cluster, secret, configmap, healthrule, classifier, rollout or set, then one or
+    /// profile, cluster, secret, configmap, healthrule, classifier, rollout, window or set, then one or
     /// more names
     #[arg(
         value_name = "KIND NAME",
@@ -122,6 +123,9 @@ fn add_by_id(request: &mut DeleteRequest, id: ObjectId, namespace: Option<&Names
         }
         ObjectId::Rollout(name) => {
             add_by_name(request, ObjectKind::Rollout, name.to_string(), namespace);
+        }
+        ObjectId::Window(name) => {
+            add_by_name(request, ObjectKind::Window, name.to_string(), namespace);
         }
         ObjectId::Document(id) => request.objects.push(ObjectName {
             kind: id.kind,

@@ -17,7 +17,9 @@ pub fn print_history(
         return print_document(&json!({"items": items}), format);
     }
 
-    let headings = ["REVISION", "AGE", "OUTCOME", "CLUSTERS", "CAUSE"];
+    let headings = [
+        "REVISION", "AGE", "OUTCOME", "CLUSTERS", "AUTHOR", "CAUSE", "ENDING",
+    ];
     let rows = revisions.map(|one| revision_row(one, rollout));
     print(table(&headings, rows))
 }
@@ -28,7 +30,10 @@ fn revision_json(revision: &Revision, rollout: &GetRolloutResponse) -> Value {
         "current": revision.number == rollout.revision,
         "created": timestamp(revision.created),
         "cause": revision.cause,
+        "author": revision.author,
         "outcome": revision.outcome,
+        "ended": timestamp(revision.ended),
+        "ending": revision.ending,
         "clusters": revision.clusters,
     })
 }
@@ -43,6 +48,8 @@ fn revision_row(revision: &Revision, rollout: &GetRolloutResponse) -> Vec<String
         since(revision.created),
         revision.outcome.clone(),
         revision.clusters.to_string(),
+        revision.author.clone(),
         revision.cause.clone(),
+        revision.ending.clone(),
     ]
 }

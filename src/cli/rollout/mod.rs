@@ -22,7 +22,7 @@ pub enum RolloutCommand {
     /// Show each stage, and follow the rollout to its end; fails if the rollout fails, or if it
     /// waits for an operator and standard error is not a terminal
     Status(RolloutStatusArgs),
-    /// List the profile's revisions
+    /// List the profile's revisions, with what changed, who changed it, and how each ended
     History {
         #[command(flatten)]
         profile: ProfileArgs,
@@ -36,10 +36,22 @@ pub enum RolloutCommand {
     /// Let the next stage that needs approval start, once the stages before it have finished
     Approve(SteerArgs),
     /// Skip the remaining stages, soaks and approvals, and give the revision to every cluster
-    Promote(SteerArgs),
+    Promote {
+        #[command(flatten)]
+        args: SteerArgs,
+        /// Ignore the sites' windows too, for all of the profile's changes so far
+        #[arg(long)]
+        now: bool,
+    },
     /// Go back to the previous revision on every cluster at once; anything that already ran before
-    /// the undone revision is not uninstalled
-    Undo(SteerArgs),
+    /// the undone revision is not uninstalled, and a second undo changes nothing
+    Undo {
+        #[command(flatten)]
+        args: SteerArgs,
+        /// The revision to go back to [default: the last that reached every cluster]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        to_revision: Option<u64>,
+    },
     /// Try a failed or undone revision again
     Retry(SteerArgs),
 }
@@ -98,6 +110,17 @@ pub struct SteerArgs {
     yes: bool,
 }
 
+impl SteerArgs {
+    fn request(&self, action: RolloutAction) -> SteerRolloutRequest {
+        SteerRolloutRequest {
+            profile: self.profile.name(),
+            action: action.into(),
+            confirmed: self.yes,
+            revision: 0,
+        }
+    }
+}
+
 pub async fn run(hub: &HubAddress, command: RolloutCommand) -> anyhow::Result<()> {
     let client = &mut hub.connect().await?;
     match command {
@@ -115,27 +138,34 @@ pub async fn run(hub: &HubAddress, command: RolloutCommand) -> anyhow::Result<()
                 profile,
                 yes: false,
             };
-            steer(client, RolloutAction::Pause, args).await
+            steer(client, args.request(RolloutAction::Pause)).await
         }
-        RolloutCommand::Resume(args) => steer(client, RolloutAction::Resume, args).await,
-        RolloutCommand::Approve(args) => steer(client, RolloutAction::Approve, args).await,
-        RolloutCommand::Promote(args) => steer(client, RolloutAction::Promote, args).await,
-        RolloutCommand::Undo(args) => steer(client, RolloutAction::Undo, args).await,
-        RolloutCommand::Retry(args) => steer(client, RolloutAction::Retry, args).await,
+        RolloutCommand::Resume(args) => steer(client, args.request(RolloutAction::Resume)).await,
+        RolloutCommand::Approve(args) => steer(client, args.request(RolloutAction::Approve)).await,
+        RolloutCommand::Promote { args, now } => {
+            let action = if now {
+                RolloutAction::PromoteNow
+            } else {
+                RolloutAction::Promote
+            };
+            steer(client, args.request(action)).await
+        }
+        RolloutCommand::Undo { args, to_revision } => {
+            let request = match to_revision {
+                Some(revision) => SteerRolloutRequest {
+                    revision,
+                    ..args.request(RolloutAction::UndoTo)
+                },
+                None => args.request(RolloutAction::Undo),
+            };
+            steer(client, request).await
+        }
+        RolloutCommand::Retry(args) => steer(client, args.request(RolloutAction::Retry)).await,
     }
 }
 
-async fn steer(
-    client: &mut HubClient,
-    action: RolloutAction,
-    args: SteerArgs,
-) -> anyhow::Result<()> {
-    let profile = args.profile.name();
-    let request = SteerRolloutRequest {
-        profile: profile.clone(),
-        action: action.into(),
-        confirmed: args.yes,
-    };
+async fn steer(client: &mut HubClient, request: SteerRolloutRequest) -> anyhow::Result<()> {
+    let profile = request.profile.clone();
     let response = call(client.admin().steer_rollout(request)).await?;
     say_each(&response.removals);
     print(format!("profile/{profile} {}", response.message))

@@ -102,6 +102,7 @@ async fn try_push(
     let mut change = planning.begin().await?;
     let replaced = replaced_digest(change.tx.charts().await?, entry);
     change.tx.save_chart(entry, archive).await?;
+    change.set_author(operator);
     change.replan_affected().await?;
     change.tx.request_refetch();
 

@@ -105,6 +105,7 @@ async fn try_confirm_removals(
     let arguments = ClusterArguments {
         names: &request.names,
         all: request.all,
+        selector: "",
     };
     let profile: Option<ProfileName> = match request.profile.as_str() {
         "" => None,
@@ -165,6 +166,7 @@ async fn try_pause(
     let arguments = ClusterArguments {
         names: &request.names,
         all: request.all,
+        selector: &request.selector,
     };
     let mut change = planning.begin().await?;
     let mut paused = Vec::new();
@@ -209,6 +211,7 @@ async fn try_resume(
     let arguments = ClusterArguments {
         names: &request.names,
         all: request.all,
+        selector: &request.selector,
     };
     let confirmation = Confirmation::from_yes_flag(request.confirmed);
     let mut change = planning.begin_confirmable(confirmation).await?;
@@ -283,11 +286,7 @@ pub async fn permit_tunnel(hub: &Hub, operator: &Operator, name: &str) -> Result
         let cluster = name.to_owned();
         return Err(TunnelError::NotConnected { cluster }.into());
     }
-    let capabilities = &row.cluster.agent.capabilities;
-    if !capabilities
-        .iter()
-        .any(|capability| capability == TUNNEL_CAPABILITY)
-    {
+    if !row.cluster.agent.supports(TUNNEL_CAPABILITY) {
         let cluster = name.to_owned();
         return Err(TunnelError::NotAllowed { cluster }.into());
     }

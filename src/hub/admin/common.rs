@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use towline_model::Labels;
+use towline_model::{LabelSelector, Labels};
 
 use crate::error::{CommandError, Result};
 use crate::store::{ClusterRow, Tx};
@@ -18,17 +18,30 @@ pub fn find_cluster(tx: &Tx, name: &str) -> Result<Arc<ClusterRow>> {
     Err(CommandError::not_found("cluster", name, known).into())
 }
 
-/// The clusters that a command names, or all of them.
+/// The clusters that a command names or selects, or all of them.
 pub struct ClusterArguments<'a> {
     pub names: &'a [String],
     pub all: bool,
+    /// It is empty unless the command selects by labels.
+    pub selector: &'a str,
 }
 
 impl ClusterArguments<'_> {
-    /// Returns each cluster's row once, sorted by name. An unknown name is an error.
+    /// Returns each cluster's row once, sorted by name. An unknown name is an error, and so is a
+    /// selector that matches nothing.
     pub fn rows(&self, tx: &Tx) -> Result<Vec<Arc<ClusterRow>>> {
         if self.all {
             return Ok(tx.rows());
+        }
+        if !self.selector.is_empty() {
+            let selector: LabelSelector = self.selector.parse()?;
+            let mut rows = tx.rows();
+            rows.retain(|row| selector.matches(&row.cluster.all_labels()));
+            if rows.is_empty() {
+                let selector = self.selector.to_owned();
+                return Err(CommandError::NoClusterMatches { selector }.into());
+            }
+            return Ok(rows);
         }
         let distinct: BTreeSet<_> = self.names.iter().collect();
         distinct
@@ -41,6 +54,9 @@ impl ClusterArguments<'_> {
     pub fn audit_subject(&self) -> String {
         if self.all {
             return "all clusters".to_owned();
+        }
+        if !self.selector.is_empty() {
+            return format!("clusters with {}", self.selector);
         }
         let subjects: Vec<_> = self
             .names

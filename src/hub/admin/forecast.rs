@@ -122,7 +122,7 @@ struct ComparisonKey {
 }
 
 impl PlanComparer {
-    fn new(planning: Planning) -> Self {
+    pub fn new(planning: Planning) -> Self {
         Self {
             planning,
             ignores_earlier_waits: false,

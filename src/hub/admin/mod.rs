@@ -17,6 +17,7 @@ pub mod labels;
 pub mod lists;
 pub mod manifests;
 pub mod operators;
+pub mod pins;
 pub mod rollouts;
 pub mod tokens;
 pub mod unblock;

@@ -48,6 +48,7 @@ pub async fn unblock(
     let order = AssignedRemedy::try_from(request.remedy.unwrap_or_default())?;
     order.remedy.check()?;
     let arguments = ClusterArguments {
+        selector: "",
         names: &request.names,
         all: request.all,
     };
@@ -76,6 +77,7 @@ pub async fn unblock(
 
     if !request.dry_run && !response.names.is_empty() {
         let clusters = ClusterArguments {
+            selector: "",
             names: &response.names,
             all: request.all,
         };

@@ -15,6 +15,8 @@ pub enum CommandError {
     NotFound(String),
     #[error("the cluster {name} exists; it can be sent bundles as it is")]
     ClusterExists { name: String },
+    #[error("no cluster matches {selector}")]
+    NoClusterMatches { selector: String },
     #[error("the label {key} cannot be both set and removed")]
     LabelSetAndRemoved { key: String },
     #[error(
@@ -130,10 +132,21 @@ pub enum ManifestError {
     #[error("profile/{profile}: {cycle}")]
     DependencyCycle { profile: ProfileName, cycle: String },
     #[error(
-        "this would bring back revision {revision} of profile/{profile}, which was undone; change \
-         it, or run `towline rollout retry {profile}`"
+        "this would bring back {change}, which was undone; change it, or run `towline rollout \
+         retry {profile}`"
     )]
-    RepeatsUndoneRevision { profile: ProfileName, revision: u64 },
+    RepeatsUndoneRevision {
+        profile: ProfileName,
+        change: String,
+    },
+    #[error("{location}: window/{window} never opens, since {cause}")]
+    WindowNeverOpens {
+        location: String,
+        window: String,
+        cause: String,
+    },
+    #[error("the hub stores at most {} Windows", towline_model::MAX_WINDOWS)]
+    TooManyWindows,
     #[error(
         "rollout/{first} and rollout/{second} are both for profile/{profile}; keep one of the two"
     )]

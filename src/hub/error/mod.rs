@@ -5,6 +5,7 @@
 //! fails every report in it. That is why an error from another crate is kept as text.
 
 mod access;
+mod bypass;
 mod command;
 mod enrolment;
 mod link;
@@ -14,6 +15,7 @@ mod planning;
 use std::sync::Arc;
 
 pub use access::{AccessError, KeyError};
+pub use bypass::BypassError;
 pub use command::{BundleError, CommandError, ManifestError, UnblockError};
 pub use enrolment::{ApprovalError, EnrolmentError, TokenProblem};
 pub use link::{AgentCallError, LinkError, TunnelError};
@@ -65,6 +67,8 @@ pub enum Error {
     Command(#[from] CommandError),
     #[error(transparent)]
     Manifest(#[from] ManifestError),
+    #[error(transparent)]
+    Bypass(#[from] BypassError),
     #[error(transparent)]
     Bundle(#[from] BundleError),
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_model::{ClusterName, ProfileName};
+use towline_model::{ClusterName, ProfileName, WINDOW_CAPABILITY};
 use towline_plan::{ClusterSnapshot, ClusterView};
 
 use super::liveness::{self, Contact, RemoteReplica};
@@ -106,7 +106,20 @@ impl Connectivity {
     /// Works like [`Self::snapshot`], for a caller that has the cluster's contact.
     pub fn snapshot_with<'a>(&self, row: &'a ClusterRow, contact: &Contact) -> ClusterSnapshot<'a> {
         let cluster = &row.cluster;
+        let now = self.clock.now();
+        // No hour can be chosen for a bundle, so `bundle create` sees to those in another way.
+        let hub_enforces_windows = !row
+            .plan
+            .shared
+            .outline
+            .assignment
+            .windows
+            .windows
+            .is_empty()
+            && contact.connected
+            && !cluster.agent.supports(WINDOW_CAPABILITY);
         ClusterSnapshot {
+            hub_enforces_windows_at: hub_enforces_windows.then_some(now),
             plan: &row.plan.shared.outline,
             generations: &row.plan.generations,
             rules_generation: row.plan.rules_generation,
@@ -114,7 +127,7 @@ impl Connectivity {
             reported_counter: cluster.reported.counter,
             connected: contact.connected,
             offline: cluster.offline,
-            seconds_since_seen: contact.seconds_away(self.clock.now()),
+            seconds_since_seen: contact.seconds_away(now),
             held: cluster.held,
             api_server_error: &cluster.agent.outage,
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use towline_link::trust::random_id;
-use towline_model::{Operator, ProfileName, Stamp};
+use towline_model::{Actor, Operator, ProfileName, Stamp};
 use towline_plan::ProfileState;
 
+use super::bypasses::MoveTally;
 use super::fleet::Fleet;
 use super::guard::{Confirmation, RemovalGuard};
 use super::inputs;
@@ -29,6 +30,9 @@ pub struct Change {
     pub(super) clusters_planned: u64,
     /// The guard sees every plan that is stored, and can refuse the commit.
     pub(super) guard: RemovalGuard,
+    pub(super) moves: MoveTally,
+    /// The name under which new revisions are recorded.
+    pub(super) author: String,
     began: Instant,
     /// The lines for the hub's log, which are written only after the commit.
     log: Vec<LogLine>,
@@ -92,6 +96,8 @@ impl Change {
             fleet_at_start: None,
             clusters_planned: 0,
             guard: RemovalGuard::default(),
+            moves: MoveTally::default(),
+            author: Actor::HUB.to_owned(),
             began: Instant::now(),
             log: Vec::new(),
         })
@@ -103,6 +109,11 @@ impl Change {
     /// Returns the time by the hub's clock, in Unix seconds.
     pub fn now(&self) -> i64 {
         self.reconciler.clock.now()
+    }
+
+    /// Records the revisions that this change makes as the operator's, and not the hub's own.
+    pub fn set_author(&mut self, operator: &Operator) {
+        self.author = operator.name.to_string();
     }
 
     /// Adds an ordinary event, and logs it.
@@ -290,8 +301,8 @@ impl Change {
         );
     }
 
-    /// Stores a profile that an undo or a retry has taken to another revision. The caller still has
-    /// to store `state.history`.
+    /// Stores a profile that has been taken back to one of its revisions. The caller still has to
+    /// store `state.history`.
     pub async fn save_reverted_profile(&mut self, state: &mut ProfileState) -> store::Result<()> {
         let now = self.now();
         self.tx.save_profile(&state.profile, now).await?;

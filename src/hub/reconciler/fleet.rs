@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use towline_model::{Classifier, HealthRule, ProfileName, RevisionHistory, Rollout};
+use towline_model::{Classifier, HealthRule, ProfileName, RevisionHistory, Rollout, Window};
 use towline_plan::{Applicability, Catalog, Planner, ProfileState};
 
 use super::inputs;
 use crate::store::{self, Cluster, RowsVersion, StoredObject, Tx};
 
-/// The profiles, health rules, classifiers and charts at one moment.
+/// The profiles, health rules, classifiers, windows and charts at one moment.
 pub struct Fleet {
     pub(super) planner: Arc<Planner>,
     pub(super) classifiers: Vec<Classifier>,
@@ -24,9 +24,16 @@ impl Fleet {
             .collect();
         let classifiers = tx.objects().await?;
         let profiles = inputs::profile_states(tx).await?;
+        let windows = tx.objects().await?;
         let catalog = inputs::catalog(tx).await?;
         Ok(Self {
-            planner: Arc::new(Planner::new(profiles, rules, &classifiers, catalog)),
+            planner: Arc::new(Planner::new(
+                profiles,
+                rules,
+                &classifiers,
+                windows,
+                catalog,
+            )),
             classifiers,
         })
     }
@@ -38,6 +45,7 @@ impl Fleet {
             Classifier::KIND,
             RevisionHistory::KIND,
             Rollout::KIND,
+            Window::KIND,
         ];
         tx.profiles_and_catalog_version(&kinds).await
     }
@@ -45,6 +53,11 @@ impl Fleet {
     /// Returns every profile, with its revisions and its rollout policy.
     pub fn profile_states(&self) -> impl Iterator<Item = &ProfileState> {
         self.planner.profiles()
+    }
+
+    /// Returns one profile in the same way.
+    pub fn profile_state(&self, name: &ProfileName) -> Option<&ProfileState> {
+        self.planner.profile(name)
     }
 
     /// Returns the stored charts.

@@ -27,6 +27,7 @@
 //! [`Reconciler::check_rollouts`].
 
 mod affected;
+mod bypasses;
 mod change;
 mod fleet;
 mod guard;
@@ -37,6 +38,7 @@ mod remedies;
 mod renderers;
 mod replan;
 mod report;
+mod revisions;
 mod rollouts;
 mod save;
 mod state;
@@ -48,5 +50,6 @@ pub use change::Change;
 pub use fleet::Fleet;
 pub use guard::Confirmation;
 pub use planning::{PlanRef, Planning};
+pub use rollouts::RolloutActivity;
 pub use state::Reconciler;
 pub use workers::serve_parent;

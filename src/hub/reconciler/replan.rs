@@ -10,11 +10,11 @@ use towline_plan::{LossVerdict, PlanningHorizon, RemovalTerms};
 use super::change::Change;
 use super::fleet::Fleet;
 use super::guard::{self, LossCause};
-use super::inputs::{self, target_cluster};
+use super::inputs::target_cluster;
 use super::planning::{PlanRequest, Planned};
 use super::preexisting::preexisting_releases;
 use crate::error::Result;
-use crate::store::{self, Cluster, ClusterPlan, ClusterRow};
+use crate::store::{Cluster, ClusterPlan, ClusterRow};
 
 type Rows = Vec<Arc<ClusterRow>>;
 
@@ -45,13 +45,14 @@ impl Change {
     /// This future and that of [`Self::replan_rows`] are boxed to keep the crate quick to compile.
     pub fn replan_affected(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            self.revise_profiles().await?;
+            self.revise_edited_profiles().await?;
             let fleet = self.reconciler.fleet(&mut self.tx).await?;
             let rows = match &self.fleet_at_start {
                 Some(old) => self.affected_rows(old, &fleet),
                 None => self.tx.rows(),
             };
-            let fleet = self.replan_against(fleet, rows).await?;
+            let fleet = self.replan_against(fleet, rows.clone()).await?;
+            self.refuse_bypasses(&fleet, &rows)?;
             self.advance_rollouts(&fleet).await
         })
     }
@@ -139,7 +140,7 @@ impl Change {
 
         // The plans ask for other charts. Those that are in the catalog are pinned in their
         // profiles' revisions now, and the repositories are asked for the rest.
-        self.revise_profiles().await?;
+        self.pin_new_charts().await?;
         self.tx.request_refetch();
         Ok(self.reconciler.fleet(&mut self.tx).await?)
     }
@@ -177,26 +178,6 @@ impl Change {
                 .zip(self.planning.plan(request).await?),
         );
         Ok(finished)
-    }
-
-    /// Makes a revision of each profile whose sources or charts have changed.
-    async fn revise_profiles(&mut self) -> store::Result<()> {
-        let catalog = inputs::catalog(&mut self.tx).await?;
-        let all_requests = inputs::planned_chart_requests(&self.tx);
-        for mut state in inputs::profile_states(&mut self.tx).await? {
-            let old_history = state.history.clone();
-            let content = inputs::current_content(&mut self.tx, &state).await?;
-            let requests = all_requests
-                .iter()
-                .filter(|(profile, _)| *profile == state.profile.name)
-                .map(|(_, request)| request.clone())
-                .collect();
-            state.revise(content, &requests, &catalog, self.now());
-            if state.history != old_history {
-                self.tx.save_object(&state.history).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Sets the labels that Classifiers give each cluster, in `rows` and in the transaction.

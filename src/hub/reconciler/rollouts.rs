@@ -1,9 +1,13 @@
 //! Advances rollouts. All of their state is in the database, so a restart loses nothing.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use towline_model::{ClusterName, SyncMode};
-use towline_plan::{MemberCondition, ProfileState, RemovalTerms, RolloutClock, RolloutMember};
+use towline_model::{Actor, ChangeKind, ClusterName, LabelSelector};
+use towline_plan::{
+    MemberFacts, ProfileState, RemovalTerms, RolloutActions, RolloutClock, RolloutFleet,
+    RolloutMember,
+};
 
 use super::change::Change;
 use super::fleet::Fleet;
@@ -11,7 +15,6 @@ use super::planning::Planning;
 use super::state::Reconciler;
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
-use crate::links::ObservedCluster;
 use crate::store::{ClusterRow, Tx};
 
 /// A rollout that can advance, with its clusters as they are now.
@@ -20,56 +23,92 @@ struct ActiveRollout {
     members: Vec<RolloutMember>,
 }
 
+/// How much there is to follow, from least to most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RolloutActivity {
+    None,
+    /// No rollout is under way, but a cluster that one passed over may come back.
+    LateClusters,
+    UnderWay,
+}
+
 impl Reconciler {
     /// Returns the clusters that a profile selects, except for those that `OneTime` has left at
     /// another revision for good.
     pub fn rollout_members(&self, tx: &Tx, state: &ProfileState) -> Vec<RolloutMember> {
-        let rows = tx.rows();
-        rows.iter()
-            .filter_map(|row| self.rollout_member(row, state))
-            .collect()
+        self.members_among(&tx.rows(), state)
     }
 
-    fn rollout_member(&self, row: &Arc<ClusterRow>, state: &ProfileState) -> Option<RolloutMember> {
-        let profile = &state.profile;
-        let placement = row.plan.shared.outline.placements.get(&profile.name)?;
-        let is_final = profile.spec.sync_mode == SyncMode::OneTime
-            && placement.fully_assigned
-            && placement.revision != Some(state.history.target);
-        if !placement.matched || is_final {
+    fn members_among(&self, rows: &[Arc<ClusterRow>], state: &ProfileState) -> Vec<RolloutMember> {
+        let now = self.clock.now();
+        // Clusters with one shape have the same windows.
+        let mut openings = HashMap::new();
+        let mut members = Vec::new();
+        for row in rows {
+            let Some(mut member) = self.rollout_member(row, state, now) else {
+                continue;
+            };
+            let shared = &row.plan.shared;
+            member.window_opens = *openings.entry(shared.digest).or_insert_with(|| {
+                let rules = &shared.outline.assignment.windows;
+                let wait = rules.wait(&state.profile.name, ChangeKind::UpgradeOrRemoval, now);
+                wait.map_or(0, |wait| wait.window.opens.unwrap_or(i64::MAX))
+            });
+            members.push(member);
+        }
+        members
+    }
+
+    fn rollout_member(
+        &self,
+        row: &ClusterRow,
+        state: &ProfileState,
+        now: i64,
+    ) -> Option<RolloutMember> {
+        let placements = &row.plan.shared.outline.placements;
+        if !placements.contains_key(&state.profile.name) {
             return None;
         }
-
         let cluster = &row.cluster;
-        let ObservedCluster { contact, view, .. } = self
-            .connectivity
-            .observe_profiles(row.clone(), |name| *name == profile.name);
-        let is_exempt = cluster.attributes.paused
-            || cluster.held
-            || placement.has_conflict
-            || view.releases.iter().any(|release| release.held);
-        Some(RolloutMember {
+        let contact = self.connectivity.contact(cluster);
+        let facts = MemberFacts {
             name: cluster.name.clone(),
             labels: cluster.all_labels(),
-            revision: placement.revision,
-            connected: contact.connected,
-            last_heard: if cluster.offline {
-                None
-            } else {
-                contact.last_heard
-            },
-            is_exempt,
-            condition: MemberCondition::of(&profile.name, placement, &view),
-        })
+            last_heard: contact.last_heard,
+            is_paused: cluster.attributes.paused,
+        };
+        let snapshot = self.connectivity.snapshot_with(row, &contact);
+        RolloutMember::of(state, &snapshot, facts, now)
     }
 
     fn active_rollouts(&self, tx: &Tx, fleet: &Fleet) -> Vec<ActiveRollout> {
-        let active = fleet.profile_states().filter(|state| state.can_advance());
-        let rollouts = active.map(|state| ActiveRollout {
-            state: state.clone(),
-            members: self.rollout_members(tx, state),
-        });
-        rollouts.collect()
+        let mut rollouts = Vec::new();
+        for state in fleet.profile_states().filter(|state| state.can_advance()) {
+            let rows = if state.history.progress.is_some() {
+                tx.rows()
+            } else {
+                let late = state.unjudged_late_clusters();
+                late.filter_map(|name| tx.row(name)).collect()
+            };
+            rollouts.push(ActiveRollout {
+                state: state.clone(),
+                members: self.members_among(&rows, state),
+            });
+        }
+        rollouts
+    }
+
+    fn advance(&self, tx: &Tx, rollout: &mut ActiveRollout) -> RolloutActions {
+        let has_match = |selector: &LabelSelector| {
+            let rows = tx.rows();
+            let mut labels = rows.iter().map(|row| row.cluster.all_labels());
+            labels.any(|labels| selector.matches(&labels))
+        };
+        let fleet = RolloutFleet {
+            members: &rollout.members,
+            has_match: &has_match,
+        };
+        rollout.state.advance(&fleet, self.rollout_clock())
     }
 
     fn rollout_clock(&self) -> RolloutClock {
@@ -79,31 +118,34 @@ impl Reconciler {
         }
     }
 
-    /// Advances every rollout that can advance, and returns whether any was under way. It first
-    /// looks without the write lock, and takes that only if there is something to store.
-    pub async fn check_rollouts(self: &Arc<Self>) -> Result<bool> {
+    /// Advances every rollout that can advance, and says what there was to follow. It first looks
+    /// without the write lock, and takes that only if there is something to store.
+    pub async fn check_rollouts(self: &Arc<Self>) -> Result<RolloutActivity> {
         let mut tx = self.store.read().await?;
         let fleet = self.fleet(&mut tx).await?;
-        let rollouts = self.active_rollouts(&tx, &fleet);
-        drop(tx);
-        let is_any_active = !rollouts.is_empty();
 
+        let mut activity = RolloutActivity::None;
         let mut has_any_advanced = false;
-        for ActiveRollout { mut state, members } in rollouts {
-            let old_history = state.history.clone();
-            let steps = state.advance(&members, self.rollout_clock());
+        for mut rollout in self.active_rollouts(&tx, &fleet) {
+            let old_history = rollout.state.history.clone();
+            activity = activity.max(match old_history.progress {
+                Some(_) => RolloutActivity::UnderWay,
+                None => RolloutActivity::LateClusters,
+            });
+            let steps = self.advance(&tx, &mut rollout);
             for cluster in &steps.to_probe {
                 if let Some(link) = self.connectivity.links.get(cluster) {
                     link.probe_requested.notify_one();
                 }
             }
-            has_any_advanced |= state.history != old_history;
+            has_any_advanced |= rollout.state.history != old_history;
         }
+        drop(tx);
 
         if has_any_advanced {
             self.plan(advance_and_commit).await?;
         }
-        Ok(is_any_active)
+        Ok(activity)
     }
 }
 
@@ -158,12 +200,12 @@ impl Change {
 
     async fn advance_rollout(
         &mut self,
-        rollout: ActiveRollout,
+        mut rollout: ActiveRollout,
         effects: &mut RolloutEffects,
     ) -> Result<()> {
-        let ActiveRollout { mut state, members } = rollout;
-        let old_history = state.history.clone();
-        let steps = state.advance(&members, self.reconciler.rollout_clock());
+        let old_history = rollout.state.history.clone();
+        let steps = self.reconciler.advance(&self.tx, &mut rollout);
+        let mut state = rollout.state;
 
         for (is_warning, reason, message) in steps.events {
             let message = format!("profile {}: {message}", state.profile.name);
@@ -173,8 +215,9 @@ impl Change {
                 self.note(NO_CLUSTER, reason, &message);
             }
         }
+        effects.is_undo |= steps.has_put_back;
         if steps.must_undo {
-            state.undo()?;
+            state.undo(None, Actor::hub(self.now()))?;
             effects.is_undo = true;
             let message = format!(
                 "profile {} is back at revision {}",

@@ -20,6 +20,7 @@ impl Change {
         for (row, planned) in &plans {
             self.guard
                 .record(&row.cluster.name, &planned.outcome.losses);
+            self.moves.add(&planned.outcome.unstaged_moves);
         }
         plans.retain(|(row, planned)| !is_unchanged(&row.plan, planned));
 

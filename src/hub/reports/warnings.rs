@@ -20,6 +20,13 @@ pub fn of_cluster(cluster: &Cluster, now: i64) -> Vec<String> {
             cluster.name
         ));
     }
+    for profile in &cluster.attributes.pinned_profiles {
+        warnings.push(format!(
+            "pinned: it keeps profile {profile} as it is until `towline unpin cluster {} --profile \
+             {profile}`",
+            cluster.name
+        ));
+    }
     if cluster.held {
         warnings.push(hold(&cluster.name));
     }

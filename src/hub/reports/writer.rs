@@ -225,6 +225,7 @@ async fn record_event(
         LinkEvent::Disconnected { last_heard, cause } => {
             if stored_link == StoredLink::This {
                 cluster.link = None;
+                cluster.offline = cluster.attributes.is_declared_offline;
                 cluster.last_seen = Some(*last_heard);
                 change.tx.save_cluster(cluster);
             }

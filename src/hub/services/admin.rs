@@ -17,7 +17,7 @@ use super::status::{Reply, ReplyStream, reply, reply_stream};
 use super::tunnels::{Tunnels, first_message};
 use crate::admin::{
     applicants, authorities, backup, bundles, charts, clusters, diff, labels, lists, manifests,
-    operators, rollouts, tokens, unblock,
+    operators, pins, rollouts, tokens, unblock,
 };
 use crate::error::Result;
 use crate::hub::Hub;
@@ -156,6 +156,11 @@ impl AdminService for AdminApi {
     ) -> Reply<PauseClustersResponse> {
         let operator = calling_operator(&request)?;
         reply(clusters::pause(&self.hub, &operator, request.into_inner()).await)
+    }
+
+    async fn pin_profile(&self, request: Request<PinProfileRequest>) -> Reply<PinProfileResponse> {
+        let operator = calling_operator(&request)?;
+        reply(pins::pin(&self.hub, &operator, request.into_inner()).await)
     }
 
     async fn resume_clusters(

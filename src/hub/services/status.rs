@@ -8,8 +8,8 @@ use tonic::{Code, Response, Status};
 use towline_model::UNCONFIRMED_METADATA_KEY;
 
 use crate::error::{
-    AccessError, ApprovalError, BundleError, CommandError, EnrolmentError, Error, KeyError,
-    LinkError, ManifestError, PeerError, PlanningError, Result, TunnelError,
+    AccessError, ApprovalError, BundleError, BypassError, CommandError, EnrolmentError, Error,
+    KeyError, LinkError, ManifestError, PeerError, PlanningError, Result, TunnelError,
 };
 
 /// What a method of a service returns.
@@ -49,7 +49,8 @@ fn effect_to_confirm(error: &Error) -> Option<String> {
         Error::Planning(PlanningError::RemovalsUnconfirmed { problem, losses }) => {
             Some(format!("{problem}:\n{losses}"))
         }
-        Error::Manifest(ManifestError::ListMissing { problem }) => Some(problem.clone()),
+        Error::Manifest(ManifestError::ListMissing { problem })
+        | Error::Bypass(BypassError::Unconfirmed { problem }) => Some(problem.clone()),
         _ => None,
     }
 }
@@ -74,6 +75,7 @@ fn code_of(error: &Error) -> Code {
         Error::Planning(error) => planning_code(error),
         Error::Command(error) => command_code(error),
         Error::Manifest(error) => manifest_code(error),
+        Error::Bypass(_) => Code::FailedPrecondition,
         Error::Bundle(error) => bundle_code(error),
     }
 }
@@ -174,7 +176,7 @@ fn planning_code(error: &PlanningError) -> Code {
 fn command_code(error: &CommandError) -> Code {
     use CommandError::*;
     match error {
-        NotFound(_) => Code::NotFound,
+        NotFound(_) | NoClusterMatches { .. } => Code::NotFound,
         ClusterExists { .. } | OperatorExists { .. } | OperatorKeyInUse => Code::AlreadyExists,
         LabelSetAndRemoved { .. }
         | ChartTooLarge
@@ -201,6 +203,8 @@ fn manifest_code(error: &ManifestError) -> Code {
         Undecodable(_) | InvalidSetName { .. } => Code::InvalidArgument,
         ListMissing { .. }
         | TooManyClassifiers
+        | TooManyWindows
+        | WindowNeverOpens { .. }
         | DependencyCycle { .. }
         | RepeatsUndoneRevision { .. }
         | DuplicateRollouts { .. }

@@ -11,7 +11,8 @@ use tokio::sync::oneshot;
 use towline_link::wire::v1::sync_response::Message as ToAgent;
 use towline_link::wire::v1::{AssignmentPart, BaseSums, Hello, PartialAssignment};
 use towline_link::wire::{self, Numbers, PART_BYTES, PackedScripts, UpdateDraft};
-use towline_model::{Assignment, Digest, Stamp};
+use towline_model::{Assignment, Digest, Stamp, WINDOW_CAPABILITY};
+use towline_plan::ClusterSnapshot;
 
 use super::outbox::Outbox;
 use crate::error::{LinkError, Result};
@@ -21,6 +22,8 @@ use crate::store::{ClusterPlan, ClusterRow};
 
 /// After this long without the agent's sums, the update goes without deltas.
 const SUMS_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often the hub looks whether the window has opened, for an agent that cannot keep to it.
+const WINDOW_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The scripts that were sent last. All clusters get the same, so they are packed only once.
 #[derive(Default)]
@@ -151,11 +154,29 @@ impl<'a> Delivery<'a> {
             if row.cluster.held || row.plan.is_outdated || row.plan.stamp == copy.stamp {
                 drop(row);
                 self.link.cluster_changed.notified().await;
+            } else if self.waits_for_window(&row, copy) {
+                drop(row);
+                let changed = self.link.cluster_changed.notified();
+                _ = tokio::time::timeout(WINDOW_CHECK_INTERVAL, changed).await;
             } else {
                 // The box keeps the state of a delivery out of every idle session.
                 Box::pin(self.deliver(&row, copy, &current_row)).await?;
             }
         }
+    }
+
+    /// Whether the agent is too old to keep to windows, and the assignment has a change that must.
+    fn waits_for_window(&self, row: &ClusterRow, copy: &AgentCopy) -> bool {
+        if row.cluster.agent.supports(WINDOW_CAPABILITY) {
+            return false;
+        }
+        let snapshot = ClusterSnapshot {
+            connected: true,
+            reported_counter: copy.stamp.counter.max(row.cluster.reported.counter),
+            hub_enforces_windows_at: Some(self.hub.clock.now()),
+            ..self.hub.connectivity.snapshot(row)
+        };
+        snapshot.wait_at_hub().is_some()
     }
 
     async fn deliver(
@@ -264,7 +285,9 @@ fn supports_all_releases(row: &ClusterRow, assignment: &Assignment) -> bool {
     let releases = assignment.releases.iter().map(|release| &release.requires);
     let removals = assignment.removals.iter().map(|removal| &removal.requires);
     let mut required = releases.chain(removals).flatten();
-    required.all(|name| row.cluster.agent.capabilities.contains(name))
+    let agent = &row.cluster.agent;
+    let has_windows = !assignment.windows.windows.is_empty();
+    required.all(|name| agent.supports(name)) && (!has_windows || agent.supports(WINDOW_CAPABILITY))
 }
 
 #[cfg(test)]

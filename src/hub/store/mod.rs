@@ -63,7 +63,7 @@ use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
     Applicant, ApplySet, AuditEntry, ChangedDocuments, Dictionaries, Difference, Event, NewPart,
     NewShape, ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState,
-    UnconfirmedCredential, document_label,
+    UnconfirmedCredential, document_label, document_name,
 };
 pub use transaction::Tx;
 

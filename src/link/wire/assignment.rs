@@ -20,6 +20,7 @@ const UNSUPPORTED_LANGUAGE_SCRIPT: &str =
 
 /// Encodes an assignment as the protobuf message `Assignment`.
 pub fn encode_assignment(assignment: &Assignment) -> Bytes {
+    let has_windows = !assignment.windows.windows.is_empty();
     let mut message = v1::Assignment {
         stamp: Some((&assignment.stamp).into()),
         releases: assignment.releases.iter().map(encode_release).collect(),
@@ -30,6 +31,7 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
         reserved_objects: assignment.reserved_objects.clone(),
         undone_items: assignment.undone_items.iter().cloned().collect(),
         remedies: assignment.remedies.iter().map(Into::into).collect(),
+        windows: has_windows.then(|| (&assignment.windows).into()),
     };
     require_remedy_capability(&mut message);
     message.encode_to_vec().into()
@@ -62,6 +64,7 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
         reserved_objects: message.reserved_objects,
         undone_items: message.undone_items.into_iter().collect(),
         remedies: decode_all(message.remedies, AssignedRemedy::try_from)?,
+        windows: message.windows.unwrap_or_default().try_into()?,
     })
 }
 

@@ -10,6 +10,7 @@
 //! | `diff` | the answer to a preview |
 //! | `options` | a release's options and checks |
 //! | `remedy` | what an operator decides about a stuck release |
+//! | `windows` | when a site may change |
 //! | `status` | what an agent sends: reports and journal entries |
 //! | `census` | a site's nodes and unmanaged releases |
 //! | `identifiers` | release keys and stamps, which travel both ways |
@@ -49,6 +50,7 @@ mod redaction;
 mod remedy;
 mod status;
 mod update;
+mod windows;
 
 use std::time::Duration;
 

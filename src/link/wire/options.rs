@@ -1,7 +1,8 @@
 //! Converts a release's options, with the checks and drift exclusions among them.
 
 use towline_model::{
-    DeletionPropagation, DriftExclusion, ObjectCheck, ObjectFilter, ReleaseOptions, ValuesReuse,
+    ChangeTiming, DeletionPropagation, DriftExclusion, ObjectCheck, ObjectFilter, ReleaseOptions,
+    ValuesReuse,
 };
 
 use super::convert::{convert_all, copy_fields, map_variants};
@@ -18,6 +19,8 @@ macro_rules! convert_release_options {
                 let options = options.clone();
                 Self {
                     reuse: v1::Reuse::from(options.reuse).into(),
+                    timing: (options.timing != ChangeTiming::default())
+                        .then(|| options.timing.into()),
                     propagation: v1::Propagation::from(options.propagation).into(),
                     drift_exclusions: convert_all(options.drift_exclusions),
                     checks_before: convert_all(options.checks_before),
@@ -31,6 +34,7 @@ macro_rules! convert_release_options {
             fn from(options: v1::ReleaseOptions) -> Self {
                 Self {
                     reuse: options.reuse().into(),
+                    timing: options.timing.unwrap_or_default().into(),
                     propagation: options.propagation().into(),
                     drift_exclusions: convert_all(options.drift_exclusions),
                     checks_before: convert_all(options.checks_before),

@@ -113,6 +113,7 @@ fn encode_status(key: &ReleaseKey, status: &ReleaseStatus) -> v1::ReleaseStatus 
         installed: status.installed.as_ref().map(Into::into),
         drifted: status.drifted,
         held: status.held,
+        window: status.window.as_ref().map(Into::into),
     }
 }
 
@@ -130,6 +131,7 @@ fn decode_status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus
     let decoded = ReleaseStatus {
         profile: status.profile.parse()?,
         generation: status.generation,
+        window: status.window.as_ref().map(Into::into),
         state: status.state().into(),
         health: status.health().into(),
         message: one_line(message, MAX_STATUS_MESSAGE_BYTES),

@@ -28,7 +28,7 @@ pub use kinds::profile::MAX_VALUES_BYTES;
 pub use object::{ManifestObject, dependency_cycle};
 use towline_render::yaml;
 
-use crate::{HelmChart, Invalid, ObjectId, Patch, ProfileName};
+use crate::{HelmChart, Invalid, ObjectId, Patch, ProfileName, RuleName};
 
 /// The result of decoding the files of one `apply`.
 #[derive(Debug)]
@@ -40,6 +40,9 @@ pub struct Manifests {
     /// field. A file that was cut short looks like this, so the hub does not take it for an order
     /// to uninstall without a confirmation.
     pub omitted_lists: Vec<(ProfileName, &'static str)>,
+    /// Where each Window is defined, as `FILE:LINE`. The hub needs it for the checks that depend on
+    /// the date, or on the Windows that it has.
+    pub window_locations: BTreeMap<RuleName, String>,
 }
 
 /// Decodes all of `files`, or reports everything that is wrong with them.
@@ -47,6 +50,7 @@ pub fn decode(files: &[ManifestFile]) -> Result<Manifests, Error> {
     let mut locations = BTreeMap::new();
     let mut prerequisites = BTreeMap::new();
     let mut omitted_lists = Vec::new();
+    let mut window_locations = BTreeMap::new();
 
     let decoded = files::decode_each(files, |kind, document, fields| {
         let object = kind.decode(document, fields)?;
@@ -65,6 +69,10 @@ pub fn decode(files: &[ManifestFile]) -> Result<Manifests, Error> {
             }
         }
 
+        if let ManifestObject::Window(window) = &object {
+            window_locations.insert(window.name.clone(), document.location());
+        }
+
         let id = object.id();
         if let Some(earlier) = locations.insert(id.clone(), document.location()) {
             document.report(format!(
@@ -78,6 +86,7 @@ pub fn decode(files: &[ManifestFile]) -> Result<Manifests, Error> {
         objects: decoded.objects,
         warnings: decoded.warnings,
         omitted_lists,
+        window_locations,
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::text::one_line;
 use crate::{
     Classifier, ClusterManifest, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout,
-    Secret,
+    Secret, Window,
 };
 
 /// An object of any kind that the hub stores.
@@ -20,6 +20,7 @@ pub enum ManifestObject {
     Cluster(ClusterManifest),
     Classifier(Classifier),
     Rollout(Rollout),
+    Window(Window),
 }
 
 impl ManifestObject {
@@ -33,6 +34,7 @@ impl ManifestObject {
             Self::Cluster(cluster) => ObjectId::Cluster(cluster.name.clone()),
             Self::Classifier(classifier) => ObjectId::Classifier(classifier.name.clone()),
             Self::Rollout(rollout) => ObjectId::Rollout(rollout.name.clone()),
+            Self::Window(window) => ObjectId::Window(window.name.clone()),
         }
     }
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AssignedRemedy, Classification, HELM_RELEASE_CAPABILITY, HealthRuleBody, Invalid, Patch,
-    ProfileName, ReleaseContent, ReleaseKey, ReleaseOptions, Remedy, Sensitive,
+    ProfileName, ReleaseContent, ReleaseKey, ReleaseOptions, Remedy, Sensitive, WindowRules,
+    is_default,
 };
 
 /// The most releases that one assignment may hold.
@@ -56,6 +57,9 @@ pub struct Assignment {
     /// until its entry changes or leaves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<AssignedRemedy>,
+    /// When the releases may change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub windows: WindowRules,
 }
 
 impl Assignment {

@@ -13,7 +13,9 @@ mod payload;
 mod plan;
 mod remedy;
 mod revision;
+mod revision_history;
 mod rollout_progress;
+mod windows;
 
 pub use assignment::*;
 pub use catalog::*;
@@ -22,4 +24,6 @@ pub use payload::*;
 pub use plan::*;
 pub use remedy::*;
 pub use revision::*;
+pub use revision_history::*;
 pub use rollout_progress::*;
+pub use windows::*;

@@ -51,6 +51,10 @@ sparse_struct! {
         /// up to date.
         #[serde(rename = "behind")]
         pub behind_reason: String,
+        /// Whether an operator keeps the profile's releases as they are on this cluster.
+        pub is_pinned: bool,
+        /// How many of the profile's overrides of the windows have been passed on to the cluster.
+        pub overrides_used: u32,
         /// Whether everything that the profile asked for has been assigned.
         #[serde(rename = "complete")]
         pub fully_assigned: bool,

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ClusterName;
+use crate::{ClusterName, RuleName};
 
 /// The state of a rollout that is under way.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,15 +24,46 @@ pub struct RolloutProgress {
     /// The progress of each cluster that has been given the target revision.
     #[serde(rename = "turns")]
     pub clusters: BTreeMap<ClusterName, ClusterProgress>,
+    /// The Rollout that the revision began under, if the profile has none any more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_rollout: Option<RuleName>,
 }
 
-/// Why a rollout waits for an operator. Each variant holds the name of the stage.
+/// A cluster that was away when a rollout completed, and is judged when it takes the revision.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LateCluster {
+    /// The revision on which it is judged.
+    pub revision: u64,
+    /// The revision that it ran before. `None` if the profile is new to it.
+    pub earlier_revision: Option<u64>,
+    /// `None` for as long as it is away.
+    pub progress: Option<ClusterProgress>,
+    /// Whether it has failed, and is assigned `earlier_revision` again.
+    pub is_put_back: bool,
+}
+
+impl LateCluster {
+    /// Returns why the cluster has failed, if it has.
+    pub fn failure(&self) -> Option<&str> {
+        match &self.progress {
+            Some(ClusterProgress::Failed(reason)) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+/// Why a rollout waits for an operator. A variant holds the name of the stage, unless it says
+/// otherwise.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RolloutGate {
     /// The stage has `approval: Manual`.
     Approval(String),
     /// None of the stage's clusters can be reached, and no other cluster has tried the revision.
     Unproven(String),
+    /// The stage's selector matches no cluster, which may be a typing mistake.
+    NoClusters(String),
+    /// The Rollout with this name no longer governs the profile.
+    RolloutLost(String),
 }
 
 impl fmt::Display for RolloutGate {
@@ -42,6 +73,16 @@ impl fmt::Display for RolloutGate {
             Self::Unproven(stage) => write!(
                 f,
                 "no cluster of the stage {stage} has proved it; it waits for one, or for approval"
+            ),
+            Self::NoClusters(stage) => write!(
+                f,
+                "the stage {stage} matches no cluster of the profile; it waits for one, for \
+                 another selector, or for approval to go on without it"
+            ),
+            Self::RolloutLost(rollout) => write!(
+                f,
+                "rollout/{rollout} no longer governs the profile; the revision waits for a \
+                 Rollout, or for approval to go on without stages"
             ),
         }
     }
@@ -57,6 +98,12 @@ pub enum ClusterProgress {
         /// How many times the cluster has fallen back here from `Soaking`.
         relapses: u32,
     },
+    /// The cluster has the revision, and waits for its window. It keeps its slot, so that no more
+    /// clusters update when the window opens than `maxUpdate` allows.
+    AwaitingWindow {
+        /// As in `Moving`.
+        relapses: u32,
+    },
     /// The cluster is healthy, and has to stay so for the stage's soak time.
     Soaking {
         /// When the cluster entered this state, in Unix seconds by the hub's clock.
@@ -68,4 +115,16 @@ pub enum ClusterProgress {
     Done,
     /// The cluster counts against the rollout's `maxFailures`, for this reason.
     Failed(String),
+}
+
+impl ClusterProgress {
+    /// Whether the cluster counts towards `maxUpdate`.
+    pub fn takes_slot(&self) -> bool {
+        matches!(self, Self::Moving { .. } | Self::AwaitingWindow { .. })
+    }
+
+    /// Whether the cluster is done or has failed.
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Done | Self::Failed(_))
+    }
 }

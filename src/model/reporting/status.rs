@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ProfileName, ReleaseKey, is_default};
+use crate::{AwaitedWindow, ProfileName, ReleaseKey, is_default};
 
 /// The length to which a status message is cut.
 pub const MAX_STATUS_MESSAGE_BYTES: usize = 2_000;
@@ -101,6 +101,9 @@ pub struct ReleaseStatus {
     /// Kubernetes' one word for why an operation failed, such as a hook's `BackoffLimitExceeded`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The window that the upgrade or the removal waits for, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<AwaitedWindow>,
     /// The hub fills this in. It has its default value in what an agent sends.
     #[serde(default, skip_serializing_if = "is_default", rename = "past")]
     pub history: StatusHistory,

@@ -12,7 +12,7 @@ use crate::{ClusterName, Labels, Namespace, Secret, Sensitive};
 
 /// The API group of towline's own kinds.
 pub const TOWLINE_GROUP: &str = "towline.dev";
-/// The `apiVersion` of towline's own kinds: Cluster, HealthRule and Rollout.
+/// The `apiVersion` of towline's own kinds: Cluster, HealthRule, Rollout and Window.
 pub const TOWLINE_API_VERSION: &str = "towline.dev/v1";
 /// An annotation that, with any value, makes the data of a ConfigMap or Secret a template.
 pub const TEMPLATE_ANNOTATION: &str = "projectsveltos.io/template";
@@ -185,6 +185,10 @@ pub struct ClusterManifest {
     pub namespace: Namespace,
     /// The labels that profiles select the cluster by.
     pub labels: Labels,
+    /// Whether the site is served by bundles.
+    pub is_offline: bool,
+    /// The IANA name of the site's time zone. It is empty if the manifest names none.
+    pub time_zone: String,
     /// The manifest's annotations and `spec`, which templates can read.
     pub document: Document,
 }

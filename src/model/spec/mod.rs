@@ -2,7 +2,7 @@
 //!
 //! Start with [`Profile`], which says what to install on which clusters. Its parts are in
 //! `helm_chart`, `chart_options`, `references`, `check` and `object_filter`. The other kinds are
-//! [`Rollout`], [`Classifier`], [`HealthRule`], [`Secret`] and [`Document`].
+//! [`Rollout`], [`Window`], [`Classifier`], [`HealthRule`], [`Secret`] and [`Document`].
 //!
 //! Profiles and Classifiers are Project Sveltos's kinds, and serialise under its field names. The
 //! `Deserialize` implementations here are for reading stored data back. What an operator writes
@@ -23,6 +23,8 @@ mod repository;
 mod rollout;
 mod secret;
 mod share;
+mod targeting;
+mod window;
 
 pub use chart_options::*;
 pub use check::*;
@@ -39,3 +41,5 @@ pub use repository::*;
 pub use rollout::*;
 pub use secret::*;
 pub use share::*;
+pub use targeting::*;
+pub use window::*;

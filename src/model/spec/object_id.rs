@@ -20,6 +20,7 @@ pub enum ObjectId {
     Cluster(ClusterName),
     Classifier(RuleName),
     Rollout(RuleName),
+    Window(RuleName),
 }
 
 impl fmt::Display for ObjectId {
@@ -34,6 +35,7 @@ impl fmt::Display for ObjectId {
             Self::Cluster(name) => write!(f, "cluster/{name}"),
             Self::Classifier(name) => write!(f, "classifier/{name}"),
             Self::Rollout(name) => write!(f, "rollout/{name}"),
+            Self::Window(name) => write!(f, "window/{name}"),
         }
     }
 }

@@ -189,11 +189,11 @@ impl Profile {
             .is_some_and(|value| value == "true")
     }
 
-    /// Returns a profile with the content of `self` and the targeting of `other`.
+    /// Returns a profile with the content of `self` and everything else of `other`.
     ///
-    /// The content is what a profile installs. The targeting is everything else: which clusters it
-    /// is for, how it spreads to them, and its labels and other annotations. Only the content is
-    /// part of a revision, and with `None` the result has the content alone.
+    /// The content is what a profile installs. The rest says which clusters it is for and how it
+    /// spreads to them, and has its labels and other annotations. With `None` the result has the
+    /// content alone, as a revision holds it.
     pub fn with_targeting_of(&self, other: Option<&Self>) -> Self {
         let is_content = |key: &String| CONTENT_ANNOTATIONS.contains(&key.as_str());
         let mut annotations = self.annotations.clone();

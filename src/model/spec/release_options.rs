@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DriftExclusion, HELM_RELEASE_CAPABILITY, Labels, ObjectCheck, SERVICE_ACCOUNT_CAPABILITY,
-    is_default,
+    ChangeTiming, DriftExclusion, HELM_RELEASE_CAPABILITY, Labels, ObjectCheck,
+    SERVICE_ACCOUNT_CAPABILITY, is_default,
 };
 
 /// How the agent is to treat one release. It combines the chart's [`crate::ChartOptions`] with the
@@ -138,6 +138,10 @@ pub struct ReleaseOptions {
     /// empty, the agent uses its own rights.
     #[serde(skip_serializing_if = "is_default")]
     pub service_account: String,
+    /// What the windows need to know of the entry's last change. Like the generation, it is set
+    /// only when something else in the entry changes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timing: ChangeTiming,
 }
 
 /// What an upgrade keeps from the previous Helm revision. The profile's values override it.
@@ -225,6 +229,7 @@ impl Default for ReleaseOptions {
             checked_state: String::default(),
             take_over: false,
             service_account: String::default(),
+            timing: ChangeTiming::default(),
         }
     }
 }

@@ -52,6 +52,8 @@ sparse_struct! {
         pub soak: Option<String>,
         /// How long a cluster may take to turn healthy before it fails, as a Go duration.
         pub timeout: Option<String>,
+        /// The same for a site that is served by bundles, if it is to differ.
+        pub offline_timeout: Option<String>,
         /// How many of the stage's clusters may move to the revision at once.
         pub max_update: Option<CountOrPercent>,
         pub approval: Approval,

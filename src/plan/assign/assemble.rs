@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use towline_model::{
-    Assignment, Classification, HealthRuleBody, Plan, Release, ReleaseKey, Removal,
+    Assignment, Classification, HealthRuleBody, Plan, Release, ReleaseKey, Removal, Window,
+    WindowRules,
 };
 
 use super::builder::PlanBuilder;
@@ -13,6 +14,7 @@ use super::inputs::ClusterToPlan;
 use super::keep::keep_items;
 use super::owners::Owners;
 use super::removals::plan_removals;
+use super::windows::WindowPlanner;
 use crate::catalog::Catalog;
 use crate::expand::Expansions;
 use crate::rollout::ProfileStates;
@@ -23,6 +25,7 @@ pub(super) struct Assembler<'a> {
     pub claims: &'a [Claim<'a>],
     pub profiles: &'a ProfileStates,
     pub catalog: &'a Catalog,
+    pub windows: &'a [Window],
     /// The HealthRules that the assignment is to carry.
     pub rules: &'a [HealthRuleBody],
     /// The Classifiers' questions that the assignment is to carry.
@@ -62,16 +65,25 @@ impl Assembler<'_> {
                 || kept_items.contains(&key.to_string())
                 || unclaimed.iter().any(|release| release.key == *key)
         };
-        let removals = plan_removals(input, self.claims, stays, &mut parts.placements);
+        let mut removals = plan_removals(input, self.claims, stays, &mut parts.placements);
         for profile in withdrawn_profiles {
             let placement = withdrawn_placement(profile, previous);
             parts.placements.insert(profile.clone(), placement);
         }
 
+        let window_planner = WindowPlanner {
+            windows: self.windows,
+            profiles: self.profiles,
+            input,
+            claims: self.claims,
+        };
+        let windows =
+            window_planner.plan(&mut parts.releases, &mut removals, &mut parts.placements);
+
         let reserved =
             reserved_objects(self.claims, self.profiles, input, &parts.releases, expander);
         Plan {
-            assignment: self.stamped_assignment(parts.releases, removals, reserved),
+            assignment: self.stamped_assignment(parts.releases, removals, reserved, windows),
             waiting: parts.waiting,
             placements: parts.placements,
             requests: parts.requests,
@@ -84,6 +96,7 @@ impl Assembler<'_> {
         releases: Vec<Release>,
         removals: Vec<Removal>,
         reserved_objects: Vec<String>,
+        windows: WindowRules,
     ) -> Assignment {
         let old = &self.input.previous.assignment;
         let next_stamp = &self.input.next_stamp;
@@ -112,6 +125,7 @@ impl Assembler<'_> {
             reserved_objects,
             undone_items: old.undone_items.clone(),
             remedies,
+            windows,
         };
 
         // Even a cluster with nothing to run gets a first assignment, so that it has a stamp.

@@ -279,6 +279,10 @@ impl<'a> PlanBuilder<'a> {
         if self.parts.waiting.len() > waiting_before {
             placement.behind_reason = reason.to_string();
         }
+        // A pin may last for months, so its releases show how they run and not what they miss.
+        if reason == FreezeReason::Pinned {
+            self.parts.waiting.truncate(waiting_before);
+        }
     }
 
     /// Keeps what a withdrawn profile has, or a `OneTime` profile that is done.

@@ -13,6 +13,10 @@ use crate::rollout::RolloutWait;
 /// The reason of every release that a `DryRun` profile only previews starts with this text.
 pub(crate) const DRY_RUN_REASON: &str = "syncMode is DryRun";
 
+/// The tier of a profile where it is pinned. A manifest's tier is at least 1, so no other profile
+/// can take a release from it.
+pub(super) const PINNED_TIER: u32 = 0;
+
 /// How far a profile may change the cluster now.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum ClaimMode {
@@ -34,6 +38,7 @@ pub(super) enum FreezeReason {
     DryRun,
     ProfilePaused,
     ClusterPaused,
+    Pinned,
 }
 
 impl fmt::Display for FreezeReason {
@@ -42,6 +47,7 @@ impl fmt::Display for FreezeReason {
             Self::DryRun => DRY_RUN_REASON,
             Self::ProfilePaused => "the profile is paused",
             Self::ClusterPaused => "the cluster is paused",
+            Self::Pinned => "the profile is pinned on this cluster",
         })
     }
 }
@@ -50,6 +56,7 @@ impl fmt::Display for FreezeReason {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum StayReason {
     ClusterPaused,
+    Pinned,
     NeededBy(ProfileName),
 }
 
@@ -57,6 +64,7 @@ impl fmt::Display for StayReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ClusterPaused => f.write_str("the cluster is paused"),
+            Self::Pinned => f.write_str("it is pinned here; `towline unpin` ends that"),
             Self::NeededBy(dependent) => write!(f, "profile {dependent} depends on it"),
         }
     }
@@ -98,6 +106,7 @@ pub(super) fn withdrawn_placement(profile: &ProfileName, previous: &Plan) -> Pro
         matched: false,
         revision: None,
         behind_reason: String::new(),
+        is_pinned: false,
         ..last
     }
 }
@@ -107,7 +116,11 @@ impl Claim<'_> {
     pub fn withdrawn(profile: &ProfileName, previous: &Plan, reason: StayReason) -> Self {
         Self {
             profile: profile.clone(),
-            tier: DEFAULT_TIER,
+            tier: if reason == StayReason::Pinned {
+                PINNED_TIER
+            } else {
+                DEFAULT_TIER
+            },
             service_account: String::new(),
             mode: ClaimMode::Withdrawn(reason),
             content: None,

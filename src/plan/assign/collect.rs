@@ -1,17 +1,14 @@
 //! Makes a claim for each profile that applies to a cluster, or that must stay there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use towline_model::{
-    DEFAULT_TIER, ProfilePlacement, RevisionContent, StopMatchingBehavior, SyncMode,
-};
+use towline_model::{ProfilePlacement, RevisionContent, StopMatchingBehavior, SyncMode};
 
-use super::claim::{Claim, ClaimMode, FreezeReason, StayReason};
+use super::claim::{Claim, ClaimMode, FreezeReason, PINNED_TIER, StayReason};
 use super::handover::reserve_releases;
 use super::inputs::{ClusterToPlan, PlanningHorizon};
-use super::targets::{
-    TargetProfile, has_releases, is_in_use, prerequisites, reached_by_chosen_name, target_profiles,
-};
+use super::targets::{TargetProfile, Targets, has_releases};
 use crate::expand::{Expansions, NameOrigin, TargetCluster};
 use crate::rollout::{ProfileState, ProfileStates, RevisionChoice};
 
@@ -24,21 +21,29 @@ pub(super) fn collect_claims<'a>(
 ) -> Vec<Claim<'a>> {
     let cluster = &input.cluster;
     let previous = &input.previous;
+    let no_pins = BTreeSet::new();
     let context = ClaimContext {
-        profiles,
         input,
         horizon,
+        targets: Targets {
+            profiles,
+            cluster,
+            previous,
+            horizon,
+            pinned: match horizon {
+                PlanningHorizon::Now => &input.controls.pinned_profiles,
+                _ => &no_pins,
+            },
+        },
     };
     let targets = match horizon {
         PlanningHorizon::Only(name) => vec![TargetProfile {
             name: name.clone(),
             needed_by: None,
         }],
-        PlanningHorizon::Now | PlanningHorizon::Eventually => {
-            target_profiles(profiles, cluster, previous)
-        }
+        PlanningHorizon::Now | PlanningHorizon::Eventually => context.targets.list(),
     };
-    let selected_by_name = reached_by_chosen_name(profiles, cluster, previous);
+    let selected_by_name = context.targets.reached_by_chosen_name();
 
     let mut claims = Vec::new();
     for target in &targets {
@@ -51,7 +56,7 @@ pub(super) fn collect_claims<'a>(
                 context.claim(state, &without_secrets, expander)
             }
             Some(state) => context.claim(state, cluster, expander),
-            None => context.claim_of_deleted_prerequisite(target),
+            None => context.claim_of_deleted_profile(target),
         };
         if let Some(claim) = claim {
             claims.push(claim);
@@ -73,7 +78,7 @@ pub(super) fn collect_claims<'a>(
 
 /// What all the claims on one cluster are made from.
 struct ClaimContext<'a> {
-    profiles: &'a ProfileStates,
+    targets: Targets<'a>,
     input: &'a ClusterToPlan,
     horizon: &'a PlanningHorizon,
 }
@@ -88,7 +93,7 @@ impl ClaimContext<'_> {
     ) -> Option<Claim<'s>> {
         let profile = &state.profile;
         let target = state.history.target;
-        let choice = self.choose_revision(state);
+        let choice = self.targets.choose_revision(state);
         let mode = self.mode(state, &choice);
 
         // A profile that changes nothing shows what its target revision would change.
@@ -96,7 +101,7 @@ impl ClaimContext<'_> {
             Some(revision) if mode == ClaimMode::Syncing => revision,
             _ => target,
         };
-        let sources = state.history.revision(revision)?.sources_digest;
+        let sources = state.history.revision(revision)?.inputs_digest();
         let content = state.history.content(revision)?;
         let expansion = match mode {
             ClaimMode::OneTimeDone => Arc::default(),
@@ -105,7 +110,11 @@ impl ClaimContext<'_> {
 
         Some(Claim {
             profile: profile.name.clone(),
-            tier: profile.spec.tier.unwrap_or(DEFAULT_TIER),
+            tier: if self.is_pinned(state) {
+                PINNED_TIER
+            } else {
+                self.targets.selection(state).tier
+            },
             service_account: profile.service_account(),
             placement: self.placement(state, content, &mode, &choice),
             mode,
@@ -117,21 +126,17 @@ impl ClaimContext<'_> {
         })
     }
 
-    /// A deleted profile goes only after its dependents, and so do its own prerequisites. `None` if
-    /// it has nothing on the cluster.
-    fn claim_of_deleted_prerequisite(&self, target: &TargetProfile) -> Option<Claim<'static>> {
-        let previous = &self.input.previous;
-        let reason = StayReason::NeededBy(target.needed_by.clone()?);
-        is_in_use(self.profiles, &target.name, previous)
-            .then(|| Claim::withdrawn(&target.name, previous, reason))
-    }
-
-    fn choose_revision(&self, state: &ProfileState) -> RevisionChoice {
-        if *self.horizon != PlanningHorizon::Now {
-            return RevisionChoice::target(&state.history);
-        }
-        let last_revision = self.last_placement(state).and_then(|last| last.revision);
-        state.revision_for(&self.input.cluster, last_revision)
+    /// A deleted profile goes only after its pin and its dependents, and so do its own
+    /// prerequisites. `None` if it has nothing on the cluster.
+    fn claim_of_deleted_profile(&self, target: &TargetProfile) -> Option<Claim<'static>> {
+        let name = &target.name;
+        let reason = if self.targets.pinned.contains(name) {
+            StayReason::Pinned
+        } else {
+            StayReason::NeededBy(target.needed_by.clone()?)
+        };
+        let is_in_use = self.targets.is_in_use(name);
+        is_in_use.then(|| Claim::withdrawn(name, &self.input.previous, reason))
     }
 
     fn mode(&self, state: &ProfileState, choice: &RevisionChoice) -> ClaimMode {
@@ -144,6 +149,8 @@ impl ClaimContext<'_> {
             ClaimMode::Syncing
         } else if sync_mode == SyncMode::OneTime && was_complete {
             ClaimMode::OneTimeDone
+        } else if self.is_pinned(state) {
+            ClaimMode::Frozen(FreezeReason::Pinned)
         } else if sync_mode == SyncMode::DryRun {
             ClaimMode::Frozen(FreezeReason::DryRun)
         } else if state.profile.is_paused() {
@@ -178,11 +185,12 @@ impl ClaimContext<'_> {
         let prerequisites = if self.plans_one_profile() {
             Vec::new()
         } else {
-            prerequisites(self.profiles, &profile.name, &self.input.previous)
+            self.targets.prerequisites(&profile.name)
         };
 
         ProfilePlacement {
             matched: true,
+            is_pinned: self.is_pinned(state),
             revision,
             behind_reason: behind,
             fully_assigned: last.is_some_and(|last| last.fully_assigned),
@@ -202,8 +210,12 @@ impl ClaimContext<'_> {
         self.input.previous.placements.get(&state.profile.name)
     }
 
+    fn is_pinned(&self, state: &ProfileState) -> bool {
+        self.targets.pinned.contains(&state.profile.name)
+    }
+
     fn is_cluster_paused(&self) -> bool {
-        self.input.is_paused && *self.horizon == PlanningHorizon::Now
+        self.input.controls.is_paused && *self.horizon == PlanningHorizon::Now
     }
 
     fn plans_one_profile(&self) -> bool {

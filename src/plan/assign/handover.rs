@@ -10,6 +10,7 @@ use towline_model::{Plan, Release, ReleaseKey, WaitingRelease};
 
 use super::claim::Claim;
 use super::inputs::ClusterToPlan;
+use super::losses::Loss;
 use super::objects::object_ids;
 use super::obstacle::Obstacle;
 use crate::expand::{Expansion, Expansions};
@@ -111,6 +112,31 @@ pub(super) fn objects_being_handed_over(
         .collect()
 }
 
+/// Those of the lost items that a profile lists which has yet to come to the cluster, as a
+/// prerequisite does with its dependent's rollout, or a pinned one when it is unpinned. They must
+/// not be uninstalled in between.
+///
+/// `final_claims` are the claims as they will be when every rollout and pause has ended.
+pub(super) fn items_of_coming_profiles(
+    losses: &[Loss],
+    claims: &[Claim],
+    final_claims: &[Claim],
+) -> BTreeSet<String> {
+    let is_coming = |later: &&Claim| {
+        let current = claims.iter().find(|claim| claim.profile == later.profile);
+        later.is_syncing() && current.is_none_or(|claim| claim.placement.is_pinned)
+    };
+    let mut items = BTreeSet::new();
+    for claim in final_claims.iter().filter(is_coming) {
+        for loss in losses {
+            let lists_release = !loss.key.is_resources() && claim.expansion.lists(&loss.key);
+            let lost = loss.items().into_iter();
+            items.extend(lost.filter(|item| lists_release || claim.lists_object(item)));
+        }
+    }
+    items
+}
+
 /// Adds a reason to each release that a withdrawn profile has only because its objects are being
 /// handed over. The withheld losses must be recorded in `plan` already.
 pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
@@ -146,5 +172,5 @@ fn expand_target(
     let history = &profiles.get(&claim.profile)?.history;
     let target = history.revision(history.target)?;
     let content = target.content.as_ref()?;
-    Some(expander.expansion(target.sources_digest, content, &input.cluster))
+    Some(expander.expansion(target.inputs_digest(), content, &input.cluster))
 }

@@ -11,8 +11,7 @@ use crate::expand::TargetCluster;
 pub struct ClusterToPlan {
     /// Its name, namespace and labels.
     pub cluster: TargetCluster,
-    /// Whether an operator has paused it, so that its assignment must not change.
-    pub is_paused: bool,
+    pub controls: ClusterControls,
     /// Its last plan, or the default if it has had none.
     pub previous: Arc<Plan>,
     /// The removals of `previous` that its agent has acknowledged.
@@ -25,12 +24,23 @@ pub struct ClusterToPlan {
     pub removal_terms: RemovalTerms,
 }
 
+/// What operators have set for one cluster, besides what selectors and templates see.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct ClusterControls {
+    /// Whether its releases must not change.
+    pub is_paused: bool,
+    /// The profiles whose releases must not change.
+    pub pinned_profiles: BTreeSet<ProfileName>,
+    /// The zone of its windows. It is empty if its manifest names none.
+    pub time_zone: String,
+}
+
 /// The moment for which a plan is made.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PlanningHorizon {
     /// The plan that the cluster gets now, with rollouts and pauses as they are.
     Now,
-    /// The plan that it will get when every rollout and the cluster's pause have ended.
+    /// The plan that it will get when every rollout, and the cluster's pause and pins, have ended.
     Eventually,
     /// The plan that it would eventually get if this profile alone applied to it, whatever the
     /// profile's selector, prerequisites and sync mode say.

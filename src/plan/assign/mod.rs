@@ -14,8 +14,9 @@
 //! 5. `removals` orders the uninstall of what no claim lists.
 //! 6. `losses` judges what the plan takes away, and `keep` puts back what may not go.
 //!
-//! `assemble` joins steps 3 to 5 into a plan. `handover` protects what passes from one profile to
-//! another in the middle of a rollout.
+//! `assemble` joins steps 3 to 5 into a plan, with the cluster's `windows`. `handover` protects what
+//! passes from one profile to another in the middle of a rollout, and `moves` finds what would pass
+//! without one.
 
 mod assemble;
 mod builder;
@@ -26,6 +27,7 @@ mod handover;
 mod inputs;
 mod keep;
 mod losses;
+mod moves;
 mod objects;
 mod obstacle;
 mod owners;
@@ -34,11 +36,13 @@ mod removals;
 mod selection;
 mod targets;
 mod wanted;
+mod windows;
 
 pub(crate) use checked_state::{checked_values, renew_checked_states};
 pub(crate) use claim::DRY_RUN_REASON;
-pub use inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms, ReopenedProfiles};
+pub use inputs::{ClusterControls, ClusterToPlan, PlanningHorizon, RemovalTerms, ReopenedProfiles};
 pub use losses::{Loss, LossExtent, LossVerdict};
+pub use moves::UnstagedMove;
 pub use planner::{PlanResult, Planner};
 pub use selection::Applicability;
-pub(crate) use selection::selects;
+pub(crate) use selection::Selection;

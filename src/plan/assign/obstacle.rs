@@ -7,7 +7,7 @@ use towline_model::{
     Repository,
 };
 
-use super::claim::{FreezeReason, StayReason};
+use super::claim::{FreezeReason, PINNED_TIER, StayReason};
 use super::owners::Owner;
 use crate::expand::ExpandError;
 use crate::rollout::RolloutWait;
@@ -139,6 +139,12 @@ impl fmt::Display for FrozenChange {
 
 fn write_conflict(f: &mut fmt::Formatter<'_>, what: &str, owner: &Owner) -> fmt::Result {
     let Owner { profile, tier } = owner;
+    if *tier == PINNED_TIER {
+        return write!(
+            f,
+            "profile {profile} has the {what}, and is pinned here; `towline unpin` ends that"
+        );
+    }
     write!(
         f,
         "profile {profile} also lists the {what}, and has it; \

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use towline_model::{
     ChartAction, ChartEntry, Classification, Classifier, Digest, HealthRuleBody, Plan, ProfileName,
-    ReleaseKey, RevisionContent, StopMatchingBehavior,
+    ReleaseKey, RevisionContent, StopMatchingBehavior, Window, WindowSubject,
 };
 
 use super::assemble::Assembler;
 use super::claim::Claim;
 use super::collect::collect_claims;
-use super::handover::{explain_handovers, objects_being_handed_over};
-use super::inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms};
+use super::handover::{explain_handovers, items_of_coming_profiles, objects_being_handed_over};
+use super::inputs::{ClusterControls, ClusterToPlan, PlanningHorizon, RemovalTerms};
 use super::losses::{self, Judgement, Loss, LossExtent, LossVerdict};
-use super::selection::{Applicability, explain_selection, selects, selects_by_chosen_name};
-use super::targets::target_profiles;
+use super::moves::{PlanSequence, UnstagedMove, unstaged_moves};
+use super::selection::{Applicability, Selection, explain_selection};
+use super::targets::Targets;
 use crate::catalog::Catalog;
 use crate::expand::{Expansions, TargetCluster};
 use crate::rollout::{ProfileState, ProfileStates};
@@ -29,6 +30,8 @@ pub struct Planner {
     pub(crate) rules: Vec<HealthRuleBody>,
     /// The Classifiers' questions, which every assignment carries.
     pub(crate) classifications: Vec<Classification>,
+    /// The Windows for changes.
+    pub(crate) windows: Vec<Window>,
 }
 
 /// A cluster's next plan, and what the hub's removal guard needs to know about it.
@@ -40,11 +43,13 @@ pub struct PlanResult {
     /// The releases that the plan takes to be new at the site, or to have objects that are new. An
     /// undo would take those away again.
     pub introduced_releases: BTreeSet<ReleaseKey>,
+    pub unstaged_moves: Vec<UnstagedMove>,
 }
 
 /// A look ahead to the time when every rollout and pause has ended.
 struct Forecast<'a> {
     claims: Vec<Claim<'a>>,
+    plan: Plan,
     /// What the cluster will lose between its next plan and then.
     losses: Vec<Loss>,
 }
@@ -55,9 +60,12 @@ impl Planner {
         profiles: Vec<ProfileState>,
         rules: Vec<HealthRuleBody>,
         classifiers: &[Classifier],
+        mut windows: Vec<Window>,
         catalog: Catalog,
     ) -> Self {
+        windows.retain(|window| window.spec.subject == WindowSubject::Changes);
         Self {
+            windows,
             catalog,
             profiles: profiles
                 .into_iter()
@@ -78,23 +86,38 @@ impl Planner {
         horizon: &PlanningHorizon,
         expander: &mut dyn Expansions,
     ) -> PlanResult {
-        let is_paused = input.is_paused && *horizon == PlanningHorizon::Now;
+        let is_paused = input.controls.is_paused && *horizon == PlanningHorizon::Now;
         let claims = collect_claims(&self.profiles, input, horizon, expander);
         let assembler = self.assembler(input, &claims, is_paused);
         let mut plan = assembler.assemble(&BTreeSet::new(), expander);
         let mut losses = losses::immediate(&input.previous, &plan);
 
         // A loss is judged with the change that causes it, even if a rollout or a pause delays it.
-        let mut forecast_claims = None;
-        if is_paused || claims.iter().any(Claim::waits_for_rollout) {
-            let forecast = self.forecast(input, &plan, expander);
-            losses.extend(forecast.losses);
-            forecast_claims = Some(forecast.claims);
+        let is_put_off = is_paused
+            || (*horizon == PlanningHorizon::Now && !input.controls.pinned_profiles.is_empty())
+            || claims.iter().any(Claim::waits_for_rollout);
+        let mut forecast = is_put_off.then(|| self.forecast(input, &plan, expander));
+        let mut awaited_items = BTreeSet::new();
+        if let Some(forecast) = &mut forecast {
+            awaited_items = items_of_coming_profiles(&losses, &claims, &forecast.claims);
+            if !awaited_items.is_empty() {
+                plan = assembler.assemble(&awaited_items, expander);
+                losses = losses::immediate(&input.previous, &plan);
+                *forecast = self.forecast(input, &plan, expander);
+            }
+            losses.append(&mut forecast.losses);
         }
-        let final_claims = forecast_claims.as_ref().unwrap_or(&claims);
+        let final_claims = forecast.as_ref().map_or(&claims, |later| &later.claims);
+        let plans = PlanSequence {
+            previous: &input.previous,
+            next: &plan,
+            last: forecast.as_ref().map_or(&plan, |later| &later.plan),
+        };
+        let unstaged_moves = unstaged_moves(&plans, &claims, &self.profiles);
         let judgement = Judgement::new(input, &losses, final_claims, &self.profiles);
 
         let mut kept_items = judgement.withheld_items();
+        kept_items.extend(awaited_items);
         kept_items.extend(objects_being_handed_over(
             &input.previous,
             &plan,
@@ -113,6 +136,7 @@ impl Planner {
             plan,
             losses: judgement.into_losses(),
             introduced_releases: introduces,
+            unstaged_moves,
         }
     }
 
@@ -125,7 +149,7 @@ impl Planner {
     ) -> Forecast<'_> {
         let later = ClusterToPlan {
             cluster: input.cluster.clone(),
-            is_paused: false,
+            controls: ClusterControls::default(),
             previous: Arc::new(next_plan.clone()),
             acknowledged_removals: BTreeSet::new(),
             orphans: input.orphans.clone(),
@@ -139,11 +163,12 @@ impl Planner {
             expander,
         );
         let final_plan = self
-            .assembler(&later, &claims, later.is_paused)
+            .assembler(&later, &claims, later.controls.is_paused)
             .assemble(&BTreeSet::new(), expander);
         Forecast {
             claims,
             losses: losses::deferred(next_plan, &final_plan),
+            plan: final_plan,
         }
     }
 
@@ -159,6 +184,7 @@ impl Planner {
             claims,
             profiles: &self.profiles,
             catalog: &self.catalog,
+            windows: &self.windows,
             rules: &self.rules,
             classifications: &self.classifications,
         };
@@ -174,14 +200,19 @@ impl Planner {
         self.profiles.values()
     }
 
-    /// Returns the content of a revision of `profile` whose sources have this digest.
+    /// Finds a profile by its name.
+    pub fn profile(&self, name: &ProfileName) -> Option<&ProfileState> {
+        self.profiles.get(name)
+    }
+
+    /// Returns the content of a revision of `profile` whose inputs have this digest.
     pub fn revision_content(
         &self,
         profile: &ProfileName,
         sources: Digest,
     ) -> Option<&RevisionContent> {
         let revisions = self.profiles.get(profile)?.history.revisions.iter();
-        let mut matching = revisions.filter(|revision| revision.sources_digest == sources);
+        let mut matching = revisions.filter(|revision| revision.inputs_digest() == sources);
         matching.find_map(|revision| revision.content.as_ref())
     }
 
@@ -199,17 +230,36 @@ impl Planner {
             .any(may_uninstall)
     }
 
-    /// An opaque key for how the profiles' selectors and rollouts treat `cluster`. Two clusters of
+    /// An opaque key for how selectors and rollouts treat `cluster`. Two clusters of
     /// one namespace with the same key, previous plan and reports get the same plan, unless their
     /// expansions differ.
     pub fn selection_key(&self, cluster: &TargetCluster) -> Vec<usize> {
         let mut key = Vec::with_capacity(self.profiles.len());
         for state in self.profiles.values() {
-            key.push(usize::from(selects(&state.profile, cluster)));
-            key.push(usize::from(selects_by_chosen_name(&state.profile, cluster)));
-            if let Some(progress) = &state.history.progress {
+            let history = &state.history;
+            let mut push_selection = |selection: Selection| {
+                key.push(usize::from(selection.selects(cluster)));
+                key.push(usize::from(selection.selects_by_chosen_name(cluster)));
+            };
+            push_selection(Selection::of(&state.profile));
+            for revision in history
+                .revisions
+                .iter()
+                .filter(|one| one.targeting.is_some())
+            {
+                push_selection(state.selection_at(Some(revision.number)));
+            }
+            if let Some(progress) = &history.progress {
                 key.push(state.policy.stage_of(&cluster.labels));
                 key.push(usize::from(progress.clusters.contains_key(&cluster.name)));
+            }
+            if !history.late.is_empty() {
+                key.push(history.put_back_revision(&cluster.name).unwrap_or(0) as usize);
+            }
+        }
+        for (index, window) in self.windows.iter().enumerate() {
+            if window.spec.cluster_selector.matches(&cluster.labels) {
+                key.push(index);
             }
         }
         key
@@ -223,7 +273,14 @@ impl Planner {
             explanations.insert(name.clone(), explain_selection(&state.profile, cluster));
         }
 
-        for target in target_profiles(&self.profiles, cluster, &Plan::default()) {
+        let targets = Targets {
+            profiles: &self.profiles,
+            cluster,
+            previous: &Plan::default(),
+            horizon: &PlanningHorizon::Eventually,
+            pinned: &BTreeSet::new(),
+        };
+        for target in targets.list() {
             let Some(dependent) = target.needed_by else {
                 continue;
             };
@@ -254,8 +311,8 @@ impl Planner {
             };
             let will_be_uninstalled = profile.is_paused_or_dry_run()
                 && profile.spec.stop_matching_behavior != StopMatchingBehavior::LeavePolicies
-                && selects(profile, before)
-                && !selects(profile, after);
+                && Selection::of(profile).selects(before)
+                && !Selection::of(profile).selects(after);
             if will_be_uninstalled {
                 losses.push(Loss {
                     profile: release.profile.clone(),

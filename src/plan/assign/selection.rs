@@ -1,27 +1,94 @@
 //! Whether a profile's `clusterSelector` or `clusterRefs` ask for a cluster.
 
-use towline_model::Profile;
+use towline_model::{ClusterRef, DEFAULT_TIER, LabelSelector, Profile, ProfileName, Targeting};
 
 use crate::expand::{NameOrigin, TargetCluster};
 
-/// Whether the profile itself asks for the cluster. A namespaced Profile can ask only for the
-/// clusters of its own namespace.
-pub(crate) fn selects(profile: &Profile, cluster: &TargetCluster) -> bool {
-    let own_namespace = profile.name.namespace();
-    own_namespace.is_none_or(|own| own == cluster.namespace)
-        && (refs_name(profile, cluster) || selector_matches(profile, cluster))
+/// A profile's targeting, as it stands or as a revision had it.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection<'a> {
+    profile: &'a ProfileName,
+    selector: &'a LabelSelector,
+    references: &'a [ClusterRef],
+    depends_on: &'a [ProfileName],
+    pub tier: u32,
 }
 
-/// Whether the profile asks for the cluster by its labels, whatever the cluster is called.
-pub(super) fn selects_by_labels(profile: &Profile, cluster: &TargetCluster) -> bool {
-    selects(profile, cluster) && selector_matches(profile, cluster)
-}
+impl<'a> Selection<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        Self {
+            profile: &profile.name,
+            selector: &profile.spec.cluster_selector,
+            references: &profile.spec.cluster_refs,
+            depends_on: &profile.spec.depends_on,
+            tier: profile.spec.tier.unwrap_or(DEFAULT_TIER),
+        }
+    }
 
-/// Whether the profile asks for the cluster only by a name that the site chose itself.
-pub(super) fn selects_by_chosen_name(profile: &Profile, cluster: &TargetCluster) -> bool {
-    cluster.name_origin != NameOrigin::Approved
-        && selects(profile, cluster)
-        && !selector_matches(profile, cluster)
+    pub fn of_targeting(profile: &'a ProfileName, targeting: &'a Targeting) -> Self {
+        Self {
+            profile,
+            selector: &targeting.cluster_selector,
+            references: &targeting.cluster_refs,
+            depends_on: &targeting.depends_on,
+            tier: targeting.tier.unwrap_or(DEFAULT_TIER),
+        }
+    }
+
+    /// Returns a copy that asks for the same clusters as `other`.
+    pub fn with_clusters_of(self, other: Self) -> Self {
+        Self {
+            selector: other.selector,
+            references: other.references,
+            ..self
+        }
+    }
+
+    /// Whether the profile itself asks for the cluster. A namespaced Profile can ask only for the
+    /// clusters of its own namespace.
+    pub fn selects(self, cluster: &TargetCluster) -> bool {
+        let own_namespace = self.profile.namespace();
+        own_namespace.is_none_or(|own| own == cluster.namespace)
+            && (self.refs_name(cluster) || self.selector_matches(cluster))
+    }
+
+    /// Whether the profile asks for the cluster by its labels, whatever the cluster is called.
+    pub(super) fn selects_by_labels(self, cluster: &TargetCluster) -> bool {
+        self.selects(cluster) && self.selector_matches(cluster)
+    }
+
+    /// Whether the profile asks for the cluster only by a name that the site chose itself.
+    pub(super) fn selects_by_chosen_name(self, cluster: &TargetCluster) -> bool {
+        cluster.name_origin != NameOrigin::Approved
+            && self.selects(cluster)
+            && !self.selector_matches(cluster)
+    }
+
+    /// Returns the full names of the profiles in `dependsOn`.
+    pub(super) fn prerequisites(self) -> Vec<ProfileName> {
+        let namespace = self.profile.namespace();
+        let names = self.depends_on.iter();
+        names
+            .map(|name| name.in_namespace(namespace.as_ref()))
+            .collect()
+    }
+
+    /// Whether one of the profile's `clusterRefs` names the cluster.
+    fn refs_name(self, cluster: &TargetCluster) -> bool {
+        // A namespaced Profile looks in its own namespace, whichever one the reference gives.
+        let is_namespaced = self.profile.as_str().contains('/');
+        self.references.iter().any(|reference| {
+            let namespace_fits = is_namespaced
+                || reference.namespace.is_empty()
+                || reference.namespace == cluster.namespace.as_str();
+            namespace_fits && reference.name == cluster.name.as_str()
+        })
+    }
+
+    /// An empty `clusterSelector` matches no cluster.
+    fn selector_matches(self, cluster: &TargetCluster) -> bool {
+        !self.selector.is_empty() && self.selector.matches(&cluster.labels)
+    }
 }
 
 /// Whether a profile applies to a cluster. Each variant holds the reason, for an operator.
@@ -31,7 +98,7 @@ pub enum Applicability {
     DoesNotApply(String),
 }
 
-/// Gives the same answer as [`selects`], with a sentence for an operator.
+/// Gives the same answer as [`Selection::selects`], with a sentence for an operator.
 pub(super) fn explain_selection(profile: &Profile, cluster: &TargetCluster) -> Applicability {
     let namespace = &cluster.namespace;
     if let Some(own) = profile.name.namespace()
@@ -41,7 +108,7 @@ pub(super) fn explain_selection(profile: &Profile, cluster: &TargetCluster) -> A
             "it is a Profile of the namespace {own}, and the cluster is in {namespace}"
         ));
     }
-    if refs_name(profile, cluster) {
+    if Selection::of(profile).refs_name(cluster) {
         return Applicability::Applies("its clusterRefs name the cluster".to_owned());
     }
 
@@ -68,22 +135,4 @@ pub(super) fn explain_selection(profile: &Profile, cluster: &TargetCluster) -> A
     Applicability::DoesNotApply(format!(
         "its selector needs {requirement}, and the cluster has {actual}"
     ))
-}
-
-/// Whether one of the profile's `clusterRefs` names the cluster.
-fn refs_name(profile: &Profile, cluster: &TargetCluster) -> bool {
-    // A namespaced Profile looks in its own namespace, whichever one the reference gives.
-    let is_namespaced = profile.name.as_str().contains('/');
-    profile.spec.cluster_refs.iter().any(|reference| {
-        let namespace_fits = is_namespaced
-            || reference.namespace.is_empty()
-            || reference.namespace == cluster.namespace.as_str();
-        namespace_fits && reference.name == cluster.name.as_str()
-    })
-}
-
-/// An empty `clusterSelector` matches no cluster.
-fn selector_matches(profile: &Profile, cluster: &TargetCluster) -> bool {
-    let selector = &profile.spec.cluster_selector;
-    !selector.is_empty() && selector.matches(&cluster.labels)
 }

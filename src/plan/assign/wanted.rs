@@ -31,7 +31,8 @@ pub(super) struct WantedReleases<'a> {
 
 impl WantedReleases<'_> {
     /// Returns a result for each entry of the claim, in the same order. Each release has the
-    /// generation of its assigned version, so that it equals that version if nothing has changed.
+    /// generation and the timing of its assigned version, so that it equals that version if nothing
+    /// has changed.
     pub fn build(&self) -> Vec<Result<Release, Obstacle>> {
         let entries = &self.claim.expansion.entries;
         let mut releases: Vec<_> = entries.iter().map(|entry| self.release(entry)).collect();
@@ -49,12 +50,15 @@ impl WantedReleases<'_> {
         };
         let content = self.release_content(&expanded.content)?;
         let is_plain_objects = matches!(content, ReleaseContent::Objects(_));
+        let assigned = self.assigned.get(&entry.key);
         let options = ReleaseOptions {
+            timing: assigned
+                .map(|release| release.options.timing.clone())
+                .unwrap_or_default(),
             after: self.prerequisites.clone(),
             service_account: claim.service_account.clone(),
             ..expanded.options.clone()
         };
-        let assigned = self.assigned.get(&entry.key);
 
         Ok(Release {
             key: entry.key.clone(),

@@ -46,7 +46,7 @@ const MAX_TEMPLATE_STEPS: u64 = 2_000_000;
 
 /// Where the planner gets its expansions from.
 pub trait Expansions {
-    /// Returns `content`, whose sources have the digest `sources`, expanded for `cluster`.
+    /// Returns `content`, whose inputs have the digest `sources`, expanded for `cluster`.
     fn expansion(
         &mut self,
         sources: Digest,

@@ -22,7 +22,7 @@ pub struct Reads {
     /// Whether the result can hold for this cluster only, because of its name or its manifest.
     pub identity: bool,
     pub labels: bool,
-    /// The documents that were asked for, whether or not they exist. Those that the revision holds
+    /// The documents that were asked for, whether or not they exist. The revision's shared inputs
     /// are not among them.
     pub documents: BTreeSet<DocumentId>,
 }

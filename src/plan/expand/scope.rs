@@ -68,11 +68,14 @@ impl<'a> ExpansionScope<'a> {
     }
 
     /// Looks up an object. A shared input comes from the revision, so that a change to it is rolled
-    /// out in stages. Any other object is as it now stands at the hub.
+    /// out in stages. Any other object is as it now stands at the hub, unless the revision keeps an
+    /// earlier version.
     pub fn document(&mut self, id: &DocumentId) -> Option<Document> {
         if !self.shared_inputs.contains(id) {
+            // A kept object counts as read too, since the hub stages a change by who reads it.
             self.reads.documents.insert(id.clone());
-            return self.documents.get_or_request(id);
+            let current = self.documents.get_or_request(id);
+            return self.content.kept_input(id).cloned().unwrap_or(current);
         }
         self.content
             .documents

@@ -124,6 +124,7 @@ fn decode(profile: &Value, others: &[impl ToString]) -> RevisionContent {
         }
     }
     RevisionContent {
+        kept_inputs: Default::default(),
         profile: profile.unwrap(),
         documents,
         pins: Vec::new(),

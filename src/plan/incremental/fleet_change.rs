@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_model::{Plan, ProfileName, Revision, RevisionHistory};
 
-use crate::assign::selects;
+use crate::assign::Selection;
 use crate::expand::TargetCluster;
 use crate::{Planner, ProfileState};
 
@@ -12,7 +12,7 @@ use crate::{Planner, ProfileState};
 /// started, since the caller knows those.
 #[derive(Default)]
 pub struct FleetChange {
-    /// The HealthRules or the Classifiers' questions differ, and every assignment has those.
+    /// The HealthRules, the Classifiers' questions or the Windows differ.
     is_for_all: bool,
     has_other_catalog: bool,
     /// The profiles that are new, different or gone.
@@ -32,7 +32,9 @@ impl Planner {
             };
         let names = self.profiles.keys().chain(old.profiles.keys());
         FleetChange {
-            is_for_all: self.rules != old.rules || self.classifications != old.classifications,
+            is_for_all: self.rules != old.rules
+                || self.classifications != old.classifications
+                || self.windows != old.windows,
             has_other_catalog: self.catalog != old.catalog,
             profiles: names.filter(has_changed).cloned().collect(),
         }
@@ -40,6 +42,11 @@ impl Planner {
 }
 
 impl FleetChange {
+    /// Whether the profile is new, different or gone.
+    pub fn includes(&self, profile: &ProfileName) -> bool {
+        self.profiles.contains(profile)
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.is_for_all && !self.has_other_catalog && self.profiles.is_empty()
     }
@@ -72,7 +79,7 @@ impl FleetChange {
             .profiles
             .iter()
             .filter_map(|name| planner.profiles.get(name));
-        states.any(|state| selects(&state.profile, &cluster))
+        states.any(|state| Selection::of(&state.profile).selects(&cluster))
     }
 }
 
@@ -89,8 +96,9 @@ fn planning_facts(history: &RevisionHistory) -> impl PartialEq {
              number,
              outcome,
              content,
+             targeting,
              ..
-         }| (number, outcome, content),
+         }| (number, outcome, content, targeting),
     );
     let progress = history.progress.as_ref().map(|progress| {
         let is_halted = progress.halt_reason.is_some();
@@ -98,10 +106,15 @@ fn planning_facts(history: &RevisionHistory) -> impl PartialEq {
             &progress.passed_stages,
             &progress.approved_stages,
             is_halted,
+            &progress.lost_rollout,
         )
     });
+    let put_back = history.late.keys();
+    let put_back = put_back.filter_map(|name| Some((name, history.put_back_revision(name)?)));
     (
         history.target,
+        history.window_overrides,
+        put_back.collect::<Vec<_>>(),
         history.paused,
         progress,
         revisions.collect::<Vec<_>>(),

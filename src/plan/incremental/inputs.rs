@@ -6,12 +6,13 @@ use std::sync::Arc;
 use towline_model::{Digest, ReleaseKey, ReleasePayload};
 
 use super::shape::{ExpansionKey, Fingerprint, PartId, Particulars, Shape};
+use crate::ClusterControls;
 use crate::expand::{Expansion, TargetCluster};
 
 /// A cluster with its stored plan. The fields are those of [`ClusterToPlan`](crate::ClusterToPlan).
 pub struct ClusterState<'a> {
     pub cluster: TargetCluster,
-    pub is_paused: bool,
+    pub controls: ClusterControls,
     /// The digest of its stored shape.
     pub shape: Digest,
     pub particulars: &'a Particulars,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use towline_model::{Assignment, ReleaseKey};
 
 use super::shape::{Fingerprint, PartId, Particulars};
-use crate::Loss;
+use crate::{Loss, UnstagedMove};
 
 const UNCHANGED: u64 = 1;
 pub(super) const CHANGED: u64 = 2;
@@ -27,6 +27,8 @@ pub struct Outcome<S> {
     pub losses: Vec<Loss>,
     /// As in [`PlanResult`](crate::PlanResult).
     pub introduced_releases: BTreeSet<ReleaseKey>,
+    /// As in [`PlanResult`](crate::PlanResult).
+    pub unstaged_moves: Vec<UnstagedMove>,
     pub changes: AssignmentChanges,
     /// Whether planning the cluster again would change nothing. If not, the caller should do so,
     /// because no later change is sure to.

@@ -11,7 +11,7 @@ use super::outcome::{Outcome, PlannedCluster, intern};
 use super::run::{Opened, Run, RunEnd};
 use super::shape::{ExpansionKey, ExpansionLinks, Fingerprint, PartId, Particulars, Shape};
 use crate::expand::{Expansion, NameOrigin};
-use crate::{Planner, PlanningHorizon, RemovalTerms};
+use crate::{ClusterControls, Planner, PlanningHorizon, RemovalTerms};
 
 /// Symbols have no size, so the planner must see the payloads of a cluster that may be near its
 /// limit. The other half of the limit is room for the scripts of checks.
@@ -32,7 +32,7 @@ struct ClassKey {
     shape: Digest,
     namespace: Namespace,
     name_origin: NameOrigin,
-    is_paused: bool,
+    controls: ClusterControls,
     /// The planner's summary of how profiles and rollouts treat the cluster.
     selection: Vec<usize>,
     acknowledged_removals: BTreeSet<ReleaseKey>,
@@ -177,7 +177,7 @@ impl ClassKey {
             shape: state.shape,
             namespace: state.cluster.namespace.clone(),
             name_origin: state.cluster.name_origin,
-            is_paused: state.is_paused,
+            controls: state.controls.clone(),
             selection: planner.selection_key(&state.cluster),
             acknowledged_removals: state.acknowledged_removals.clone(),
             orphans: state.orphans.clone(),

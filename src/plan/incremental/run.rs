@@ -135,6 +135,7 @@ impl Run<'_> {
             shape: bench.add_shape(shape),
             losses: result.losses,
             introduced_releases: result.introduced_releases,
+            unstaged_moves: result.unstaged_moves,
             changes,
             is_settled,
             recipe,
@@ -236,7 +237,7 @@ impl Run<'_> {
             .plan_with(symbols.map(|symbol| parts[symbol].payload.clone()));
         ClusterToPlan {
             cluster: state.cluster.clone(),
-            is_paused: state.is_paused,
+            controls: state.controls.clone(),
             previous: Arc::new(previous),
             acknowledged_removals: state.acknowledged_removals.clone(),
             orphans: state.orphans.clone(),

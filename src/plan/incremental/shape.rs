@@ -95,7 +95,7 @@ impl From<Digest> for Fingerprint {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ExpansionKey {
     pub profile: ProfileName,
-    /// The digest of the revision's sources.
+    /// The revision's [digest of its inputs](towline_model::Revision::inputs_digest).
     pub sources: Digest,
     pub namespace: Namespace,
     pub name_origin: NameOrigin,
@@ -164,6 +164,20 @@ impl Shape {
             expansions: Vec::new(),
         };
         (shape, particulars)
+    }
+
+    /// Returns the profiles whose expansions for one cluster have asked for `document`.
+    pub fn profiles_reading<'a>(
+        &'a self,
+        document: Fingerprint,
+        particulars: &'a Particulars,
+    ) -> impl Iterator<Item = &'a ProfileName> {
+        let has_read = move |expansion: &&StoredExpansion| {
+            let mut indexes = expansion.links.documents.iter();
+            indexes.any(|index| particulars.documents[*index] == document)
+        };
+        let expansions = self.expansions.iter().filter(has_read);
+        expansions.map(|expansion| &expansion.key.profile)
     }
 
     /// Returns the part of each release in one cluster's assignment.

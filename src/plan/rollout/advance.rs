@@ -3,12 +3,21 @@
 use std::collections::BTreeMap;
 
 use towline_model::text::counted;
-use towline_model::{ClusterName, ClusterProgress, OnFailure, RolloutProgress};
+use towline_model::{ClusterName, ClusterProgress, LabelSelector, OnFailure, RolloutProgress};
 
 use super::cluster_progress::{ProgressCheck, RolloutClock, started_at};
 use super::member::RolloutMember;
 use super::stages::{StageMembers, group_by_stage, walk_stages};
 use super::state::ProfileState;
+
+/// What a rollout sees of the fleet.
+pub struct RolloutFleet<'a> {
+    /// All the clusters to which the profile applies. If no rollout is under way, those that are
+    /// [late](ProfileState::unjudged_late_clusters) are enough.
+    pub members: &'a [RolloutMember],
+    /// Says whether any cluster of the whole fleet matches a selector.
+    pub has_match: &'a dyn Fn(&LabelSelector) -> bool,
+}
 
 /// What the hub has to do after a call of [`ProfileState::advance`], besides storing the history.
 #[derive(Debug, Default)]
@@ -23,6 +32,8 @@ pub struct RolloutActions {
     pub has_halted: bool,
     /// Whether the hub must now call [`ProfileState::undo`].
     pub must_undo: bool,
+    /// Whether a late cluster has failed, and is to go back to its earlier revision.
+    pub has_put_back: bool,
     /// The events to record: whether each is a warning, then its reason and its message.
     pub events: Vec<(bool, &'static str, String)>,
 }
@@ -32,51 +43,58 @@ impl RolloutActions {
         self.events.push((false, reason, message));
     }
 
-    fn add_warning(&mut self, reason: &'static str, message: String) {
+    pub(super) fn add_warning(&mut self, reason: &'static str, message: String) {
         self.events.push((true, reason, message));
     }
 }
 
 impl ProfileState {
-    /// Whether a rollout is under way that can change without an operator. One that has stopped
-    /// still follows the clusters that it had started.
+    /// Whether anything can change without an operator. A rollout that has stopped still follows
+    /// the clusters that it had started, and one that has completed follows those that are late.
     pub fn can_advance(&self) -> bool {
         let Some(progress) = &self.history.progress else {
-            return false;
+            return self.unjudged_late_clusters().next().is_some();
         };
-        let is_unfinished = |cluster: &ClusterProgress| {
-            matches!(
-                cluster,
-                ClusterProgress::Moving { .. } | ClusterProgress::Soaking { .. }
-            )
-        };
-        !self.is_stopped(progress) || progress.clusters.values().any(is_unfinished)
+        let mut clusters = progress.clusters.values();
+        !self.is_stopped(progress) || clusters.any(|cluster| !cluster.has_ended())
     }
 
-    /// Updates the history to what follows from `members`, which are all the clusters to which the
-    /// profile applies. It does nothing if no rollout is under way.
-    pub fn advance(&mut self, members: &[RolloutMember], clock: RolloutClock) -> RolloutActions {
-        let mut actions = RolloutActions::default();
+    /// Updates the history to what follows from the state of the `fleet`.
+    pub fn advance(&mut self, fleet: &RolloutFleet, clock: RolloutClock) -> RolloutActions {
+        let members = fleet.members;
         let Some(mut progress) = self.history.progress.take() else {
-            return actions;
+            return self.judge_late_clusters(members, clock);
         };
 
-        let groups = group_by_stage(&self.policy, members);
+        let mut actions = RolloutActions::default();
+        let groups = group_by_stage(&self.policy, fleet);
         self.update_clusters(&mut progress, &groups, clock, &mut actions);
         self.halt_if_too_many_failed(&mut progress, members.len(), &mut actions);
         if !self.is_stopped(&progress) {
             self.start_clusters(&mut progress, &groups, clock, &mut actions);
         }
+        let failures = failures_of(&progress).len();
         self.history.progress = Some(progress);
+        self.forget_recovered_clusters(members);
 
         let revisions_in_use = members.iter().filter_map(|member| member.revision);
         self.history.prune(&revisions_in_use.collect());
         if actions.is_complete {
-            self.history.complete_rollout();
+            let mut ending = "it passed every stage".to_owned();
+            if failures > 0 {
+                ending += &format!(", and failed on {}", counted(failures, "cluster"));
+            }
+            self.complete(members, ending, clock.now);
             let message = format!("revision {} is for every cluster", self.history.target);
             actions.add_event("RolloutComplete", message);
         }
         actions
+    }
+
+    /// Ends the rollout. Those of `members` that are away will be judged when they are back.
+    pub(super) fn complete(&mut self, members: &[RolloutMember], ending: String, now: i64) {
+        self.note_late_clusters(members);
+        self.history.complete_rollout(ending, now);
     }
 
     /// Whether the rollout may start no further cluster.
@@ -110,9 +128,7 @@ impl ProfileState {
                 };
                 let next = check.next(current);
 
-                if let ClusterProgress::Soaking { since, .. } = next
-                    && clock.now > since + group.stage.soak_seconds
-                {
+                if check.needs_probe(&next) {
                     actions.to_probe.push(member.name.clone());
                 }
                 updated.insert(member.name.clone(), next);
@@ -124,7 +140,7 @@ impl ProfileState {
     /// Whether the cluster has the revision although the rollout never started it, as a newcomer
     /// may. It is then judged like the others.
     fn has_joined_with_target(&self, member: &RolloutMember) -> bool {
-        member.revision == Some(self.history.target) && member.connected && !member.is_exempt
+        member.revision == Some(self.history.target) && member.takes_turn()
     }
 
     fn halt_if_too_many_failed(
@@ -136,14 +152,7 @@ impl ProfileState {
         if progress.halt_reason.is_some() {
             return;
         }
-        let failures: Vec<_> = progress
-            .clusters
-            .iter()
-            .filter_map(|(name, cluster)| match cluster {
-                ClusterProgress::Failed(reason) => Some((name, reason)),
-                _ => None,
-            })
-            .collect();
+        let failures = failures_of(progress);
         if failures.len() <= self.policy.max_failures.failure_budget(fleet_size) {
             return;
         }
@@ -182,4 +191,14 @@ impl ProfileState {
             actions.add_event("RolloutWaits", message);
         }
     }
+}
+
+/// Returns each failed cluster with its reason.
+fn failures_of(progress: &RolloutProgress) -> Vec<(&ClusterName, &String)> {
+    let clusters = progress.clusters.iter();
+    let failures = clusters.filter_map(|(name, cluster)| match cluster {
+        ClusterProgress::Failed(reason) => Some((name, reason)),
+        _ => None,
+    });
+    failures.collect()
 }

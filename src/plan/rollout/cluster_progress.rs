@@ -1,7 +1,8 @@
 //! The state machine of one cluster that has been given a new revision.
 //!
 //! A cluster is `Moving` until it is healthy, then `Soaking` for its stage's soak time, and then
-//! `Done`. Only a `Moving` cluster counts towards a batch limit. `Failed` lasts until a retry.
+//! `Done`. While it is `AwaitingWindow` in place of `Moving`, its timeout does not run. `Failed`
+//! lasts until a retry.
 
 use std::fmt;
 
@@ -44,6 +45,7 @@ impl RolloutClock {
 /// Why a cluster has failed a rollout. Each `problem` is that of its [`MemberCondition`].
 enum ClusterFailure<'a> {
     Unassigned { problem: &'a str },
+    BadReceipt { problem: &'a str },
     TimedOut { seconds: i64, problem: &'a str },
     Relapsed { problem: &'a str },
 }
@@ -52,6 +54,7 @@ impl fmt::Display for ClusterFailure<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Unassigned { problem } => f.write_str(problem),
+            Self::BadReceipt { problem } => write!(f, "its receipt says that {problem}"),
             Self::TimedOut { seconds, problem } => {
                 write!(
                     f,
@@ -89,16 +92,27 @@ impl ProgressCheck<'_> {
     /// Returns the progress that follows `current`, which may be the same.
     pub fn next(&self, current: &ClusterProgress) -> ClusterProgress {
         // The cluster is silent only because the hub was away.
-        if !self.member.connected && self.clock.is_hub_starting() {
+        if self.member.is_silent() && self.clock.is_hub_starting() {
             return current.clone();
         }
         let changed = match *current {
             ClusterProgress::Moving { since, relapses } => self.after_moving(since, relapses),
+            ClusterProgress::AwaitingWindow { relapses } => {
+                let since = self.clock.now;
+                let next = self.after_moving(since, relapses);
+                next.or(Some(ClusterProgress::Moving { since, relapses }))
+            }
             ClusterProgress::Soaking { since, relapses } => self.after_soaking(since, relapses),
             ClusterProgress::Done => self.after_done(),
             ClusterProgress::Failed(_) => None,
         };
         changed.unwrap_or_else(|| current.clone())
+    }
+
+    /// Whether the cluster's soak would end if it showed that it is still there.
+    pub fn needs_probe(&self, progress: &ClusterProgress) -> bool {
+        matches!(*progress, ClusterProgress::Soaking { since, .. }
+            if self.clock.now > since + self.stage.soak_seconds)
     }
 
     /// Returns `None` if the cluster is still moving.
@@ -114,7 +128,21 @@ impl ProgressCheck<'_> {
             });
         };
 
-        match (self.stage.timeout_seconds, &self.member.condition) {
+        let member = self.member;
+        let timeout_seconds = if member.is_offline {
+            self.stage.offline_timeout_seconds
+        } else {
+            self.stage.timeout_seconds
+        };
+        // A connected cluster may recover within its timeout, but a ship's next word is weeks away.
+        let has_new_receipt = member.is_offline && member.last_heard >= Some(since);
+        match (timeout_seconds, &member.condition) {
+            (_, MemberCondition::AwaitingWindow(_)) => {
+                Some(ClusterProgress::AwaitingWindow { relapses })
+            }
+            (_, MemberCondition::Broken(_)) if has_new_receipt => {
+                Some(failed(ClusterFailure::BadReceipt { problem }))
+            }
             (Some(seconds), _) if now - since > seconds => {
                 Some(failed(ClusterFailure::TimedOut { seconds, problem }))
             }
@@ -135,8 +163,7 @@ impl ProgressCheck<'_> {
             return was_heard.then_some(ClusterProgress::Done);
         };
 
-        let is_unsettled = matches!(self.member.condition, MemberCondition::Unsettled(_));
-        if is_unsettled && relapses < MAX_RELAPSES {
+        if !self.member.condition.is_broken() && relapses < MAX_RELAPSES {
             return Some(ClusterProgress::Moving {
                 since: self.clock.now,
                 relapses: relapses + 1,
@@ -153,7 +180,7 @@ impl ProgressCheck<'_> {
             return Some(failed(ClusterFailure::Relapsed { problem }));
         }
         // The new revision may be what has cut the canary off, so it must prove itself again.
-        if self.is_canary && !self.member.connected {
+        if self.is_canary && self.member.is_silent() {
             return Some(started_at(self.clock.now));
         }
         None

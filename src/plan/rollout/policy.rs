@@ -8,6 +8,8 @@ use towline_model::{
 
 /// How long a cluster has to become healthy, in a stage of a Rollout that sets no timeout.
 const DEFAULT_TIMEOUT_SECONDS: i64 = 600;
+/// The same for a site that is served by bundles.
+const DEFAULT_OFFLINE_TIMEOUT_SECONDS: i64 = 30 * 86_400;
 
 // The names of the implicit stages are in parentheses, which no operator's stage name can have.
 const ONLY_STAGE_NAME: &str = "(all)";
@@ -39,6 +41,8 @@ pub struct PolicyStage {
     /// How long a cluster has to become healthy. Without a Rollout this is `None`, and a cluster
     /// keeps its slot until it is healthy, as in Sveltos.
     pub timeout_seconds: Option<i64>,
+    /// The same for a site that is served by bundles.
+    pub offline_timeout_seconds: Option<i64>,
     /// How many of the stage's clusters may be updating at once. `None` and zero mean all.
     pub max_update: Option<CountOrPercent>,
     /// Whether the stage waits for an operator's approval before it starts.
@@ -48,8 +52,12 @@ pub struct PolicyStage {
 impl From<&RolloutStage> for PolicyStage {
     fn from(stage: &RolloutStage) -> Self {
         let timeout_seconds = seconds_in(stage.timeout.as_deref());
+        let offline_timeout_seconds = seconds_in(stage.offline_timeout.as_deref())
+            .or(timeout_seconds)
+            .unwrap_or(DEFAULT_OFFLINE_TIMEOUT_SECONDS);
         Self {
             name: stage.name.clone(),
+            offline_timeout_seconds: Some(offline_timeout_seconds),
             selector: stage.cluster_selector.clone(),
             soak_seconds: seconds_in(stage.soak.as_deref()).unwrap_or(0),
             timeout_seconds: Some(timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
@@ -82,6 +90,7 @@ impl RolloutPolicy {
             stages.push(PolicyStage {
                 name: REMAINDER_STAGE_NAME.to_owned(),
                 timeout_seconds: Some(DEFAULT_TIMEOUT_SECONDS),
+                offline_timeout_seconds: Some(DEFAULT_OFFLINE_TIMEOUT_SECONDS),
                 ..PolicyStage::default()
             });
         }
@@ -106,7 +115,7 @@ impl RolloutPolicy {
     }
 
     /// Whether a new revision spreads gradually. Otherwise every cluster gets it at once.
-    pub(super) fn is_staged(&self) -> bool {
+    pub fn is_staged(&self) -> bool {
         self.rollout_name.is_some() || self.max_update.is_some()
     }
 

@@ -2,17 +2,17 @@
 //!
 //! A revision holds the profile's content, a copy of its shared inputs (the ConfigMaps and Secrets
 //! that it names without a template), and a pin for each chart request. An edit of the first two
-//! starts a new revision, and so does a range that resolves to a newer chart.
+//! starts a new revision, and so does a range that resolves to a newer chart. `edit` has the
+//! other changes that do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::{ChartRef, ChartRequest, Document, DocumentId, RevisionContent};
+use towline_model::{ChartRef, ChartRequest, Document, RevisionContent};
 
+use super::cause::{OtherChanges, describe_cause};
+use super::edit::Edit;
 use super::state::ProfileState;
 use crate::catalog::{Catalog, ChartResolution};
-
-/// How many changed inputs, and how many changed charts, the cause of a revision names.
-const MAX_CHANGES_NAMED: usize = 5;
 
 impl ProfileState {
     /// The content of the profile as it now stands at the hub, with no pins. `documents` must hold
@@ -29,60 +29,22 @@ impl ProfileState {
             profile: self.profile.with_targeting_of(None),
             documents: shared_inputs,
             pins: Vec::new(),
+            kept_inputs: BTreeMap::new(),
         }
     }
 
-    /// The number of the undone revision that `current` would bring back, after an `apply` of the
-    /// objects in `applied`. Inputs that an undo merely left at the hub do not count, unless they
-    /// are applied again.
-    pub fn repeated_undone_revision(
-        &self,
-        current: &RevisionContent,
-        applied: &BTreeSet<DocumentId>,
-    ) -> Option<u64> {
-        let target = self.history.content(self.history.target)?;
-        let sources = current.sources_digest();
-        let undone_number = self.history.revision_barring(sources)?;
-
-        let has_changed = self.history.last_seen_sources != Some(sources);
-        let is_applied_again = current
-            .documents
-            .iter()
-            .any(|document| applied.contains(&document.id) && !target.documents.contains(document));
-        (has_changed || is_applied_again).then_some(undone_number)
-    }
-
-    /// Finds a shared input that an edit would take over from the revision that was just undone.
-    /// An undo restores the profile, but leaves its inputs at the hub as they are.
-    pub fn revived_undone_input<'a>(&self, current: &'a RevisionContent) -> Option<&'a DocumentId> {
-        let newest = self.history.revisions.last()?;
-        if !newest.barred || self.history.last_seen_sources == Some(current.sources_digest()) {
-            return None;
-        }
-        let undone = newest.content.as_ref()?;
-        let target = self.history.content(self.history.target)?;
-        current
-            .documents
-            .iter()
-            .find(|input| undone.documents.contains(input) && !target.documents.contains(input))
-            .map(|input| &input.id)
-    }
-
-    /// Notes `current` as seen, so that what an undo or a retry has left at the hub is not taken
-    /// for an edit.
-    pub fn mark_seen(&mut self, current: &RevisionContent) {
-        self.history.last_seen_sources = Some(current.sources_digest());
-    }
-
-    /// Starts a revision at `now` if `current` is an edit, or if a request resolves to another
-    /// chart than before. `cluster_requests` are the requests that only clusters' plans name.
+    /// Starts a revision if `current` or `edit` differ from the target, or if a request resolves to
+    /// another chart than before. `cluster_requests` are the requests that only clusters' plans name.
     pub fn revise(
         &mut self,
         current: RevisionContent,
         cluster_requests: &BTreeSet<ChartRequest>,
         catalog: &Catalog,
-        now: i64,
+        edit: &Edit,
     ) {
+        let changed_inputs = self.keep_old_inputs(edit);
+        let old_targeting = self.keep_old_targeting(edit);
+
         let sources = current.sources_digest();
         let last_seen = self.history.last_seen_sources.replace(sources);
         let target = self.history.content(self.history.target);
@@ -98,14 +60,22 @@ impl ProfileState {
         let has_chart_changed = changed_pins(&content, &pins).next().is_some();
         replace_pins(&mut content, pins);
 
-        if is_edit || has_chart_changed {
-            let cause = describe_cause(target, &content);
-            self.history.start_revision(content, cause, now);
+        if is_edit || has_chart_changed || !changed_inputs.is_empty() || old_targeting.is_some() {
+            // The copies that stay are those whose changes an undo holds back.
+            let kept = &mut content.kept_inputs;
+            kept.retain(|name, _| !changed_inputs.contains(name));
+            let others = OtherChanges {
+                targeting: old_targeting.map(|old| (old, self.profile.targeting())),
+                inputs: &changed_inputs,
+            };
+            let cause = describe_cause(target, &content, &others);
+            self.history.start_revision(content, cause, edit.actor);
         } else if let Some(target) = self.history.target_mut() {
             // A request that resolves for the first time is pinned without a new revision.
             target.content = Some(content);
         }
-        self.complete_if_unstaged();
+        self.note_lost_rollout(edit);
+        self.complete_if_unstaged(edit.actor.now);
     }
 
     /// Finds a chart for each request of `content`, and each of `cluster_requests`, that has one.
@@ -142,14 +112,13 @@ impl ProfileState {
     }
 
     /// Gives the target revision to every cluster at once, if the profile has no stages.
-    fn complete_if_unstaged(&mut self) {
+    fn complete_if_unstaged(&mut self, now: i64) {
         let Some(progress) = &self.history.progress else {
             return;
         };
-        // Deleting a Rollout must not spread a revision that has failed under it.
-        let has_failed = progress.halt_reason.is_some();
-        if !has_failed && !self.policy.is_staged() && !self.is_paused_by_operator() {
-            self.history.complete_rollout();
+        let is_held = progress.halt_reason.is_some() || progress.lost_rollout.is_some();
+        if !is_held && !self.policy.is_staged() && !self.is_paused_by_operator() {
+            self.complete(&[], "it went to every cluster at once".to_owned(), now);
         }
     }
 }
@@ -175,35 +144,4 @@ fn replace_pins(content: &mut RevisionContent, pins: Vec<(ChartRequest, ChartRef
     content
         .pins
         .sort_by(|(left, _), (right, _)| left.cmp(right));
-}
-
-/// Tells an operator how the `new` revision differs from the `old` one.
-fn describe_cause(old: Option<&RevisionContent>, new: &RevisionContent) -> String {
-    let Some(old) = old else {
-        return "the profile was created".to_owned();
-    };
-
-    let mut causes = Vec::new();
-    if old.profile != new.profile {
-        causes.push("the profile changed".to_owned());
-    }
-
-    let changed_inputs: BTreeSet<&DocumentId> = old
-        .documents
-        .iter()
-        .chain(&new.documents)
-        .filter(|input| !old.documents.contains(input) || !new.documents.contains(input))
-        .map(|input| &input.id)
-        .collect();
-    for id in changed_inputs.into_iter().take(MAX_CHANGES_NAMED) {
-        causes.push(format!("the {id} changed"));
-    }
-
-    for (request, chart) in changed_pins(old, &new.pins).take(MAX_CHANGES_NAMED) {
-        causes.push(format!(
-            "{} {} is now {}",
-            request.name, request.version, chart.version
-        ));
-    }
-    causes.join("; ")
 }

@@ -3,6 +3,7 @@
 
 use towline_model::{ClusterName, ClusterProgress, CountOrPercent, RolloutGate, RolloutProgress};
 
+use super::advance::RolloutFleet;
 use super::cluster_progress::{RolloutClock, started_at};
 use super::member::RolloutMember;
 use super::policy::{PolicyStage, RolloutPolicy};
@@ -13,21 +14,27 @@ pub(super) struct StageMembers<'a> {
     pub members: Vec<&'a RolloutMember>,
     /// Whether this is the first stage that has clusters, and a later one has some too.
     pub is_canary: bool,
+    /// Whether the stage's selector matches no cluster at all, with or without the profile.
+    pub is_unmatched: bool,
 }
 
-/// Sorts `members` into the stages of `policy`.
+/// Sorts the members into the stages of `policy`.
 pub(super) fn group_by_stage<'a>(
     policy: &'a RolloutPolicy,
-    members: &'a [RolloutMember],
+    fleet: &RolloutFleet<'a>,
 ) -> Vec<StageMembers<'a>> {
     let empty_group = |stage| StageMembers {
         stage,
         members: Vec::new(),
         is_canary: false,
+        is_unmatched: false,
     };
     let mut groups: Vec<_> = policy.stages.iter().map(empty_group).collect();
-    for member in members {
+    for member in fleet.members {
         groups[policy.stage_of(&member.labels)].members.push(member);
+    }
+    for group in groups.iter_mut().filter(|group| group.members.is_empty()) {
+        group.is_unmatched = !(fleet.has_match)(&group.stage.selector);
     }
 
     let mut with_members = groups.iter_mut().filter(|group| !group.members.is_empty());
@@ -79,6 +86,10 @@ impl StageWalk<'_> {
     /// Returns whether every stage has finished.
     fn run(&mut self, groups: &[StageMembers<'_>]) -> bool {
         self.progress.gate = None;
+        if let Some(rollout) = &self.progress.lost_rollout {
+            self.progress.gate = Some(RolloutGate::RolloutLost(rollout.to_string()));
+            return false;
+        }
         let mut all_have_finished = true;
 
         for (index, group) in groups.iter().enumerate() {
@@ -100,6 +111,10 @@ impl StageWalk<'_> {
                 continue;
             }
             if !has_finished {
+                return false;
+            }
+            if self.lacks_clusters(group) {
+                self.progress.gate = Some(RolloutGate::NoClusters(name.clone()));
                 return false;
             }
             if self.is_unproven(group, &groups[index + 1..]) {
@@ -124,30 +139,30 @@ impl StageWalk<'_> {
             .members
             .iter()
             .filter_map(|member| self.progress_of(member));
-        let mut stage_slots = free_slots(group.stage.max_update, group.members.len(), under_way);
+        let stage_slots = free_slots(group.stage.max_update, group.members.len(), under_way);
 
-        for member in &group.members {
-            if stage_slots == 0 || self.fleet_slots == 0 {
-                break;
-            }
-            if member.connected && !member.is_exempt && self.progress_of(member).is_none() {
-                stage_slots -= 1;
-                self.fleet_slots -= 1;
-                self.progress
-                    .clusters
-                    .insert(member.name.clone(), started_at(self.clock.now));
-                self.started.push(member.name.clone());
-            }
+        let mut candidates = group.members.clone();
+        candidates.retain(|member| member.takes_turn() && self.progress_of(member).is_none());
+        // A slot goes to those who will give it back soonest.
+        candidates.sort_by_key(|member| (member.is_offline, member.window_opens));
+        for member in candidates
+            .into_iter()
+            .take(stage_slots.min(self.fleet_slots))
+        {
+            self.fleet_slots -= 1;
+            self.progress
+                .clusters
+                .insert(member.name.clone(), started_at(self.clock.now));
+            self.started.push(member.name.clone());
         }
     }
 
     /// Whether this cluster keeps its stage from finishing. One that is long gone does not.
     fn waits_for(&self, member: &RolloutMember) -> bool {
         match self.progress_of(member) {
-            Some(ClusterProgress::Moving { .. } | ClusterProgress::Soaking { .. }) => true,
-            Some(ClusterProgress::Done | ClusterProgress::Failed(_)) => false,
+            Some(progress) => !progress.has_ended(),
             None if member.is_exempt => false,
-            None => member.connected || self.clock.expects_reconnect(member),
+            None => member.takes_turn() || self.clock.expects_reconnect(member),
         }
     }
 
@@ -157,15 +172,26 @@ impl StageWalk<'_> {
             let is_being_judged = self
                 .progress_of(member)
                 .is_some_and(|progress| !matches!(progress, ClusterProgress::Failed(_)));
-            is_being_judged && !member.connected
+            is_being_judged && member.is_silent()
         })
+    }
+
+    /// Whether the stage is empty, and that may be a mistake. If its selector finds clusters that
+    /// only lack the profile, it is none, once another stage has proved the revision.
+    fn lacks_clusters(&self, group: &StageMembers<'_>) -> bool {
+        group.members.is_empty()
+            && !group.stage.selector.is_empty()
+            && (group.is_unmatched || !self.is_proven())
+    }
+
+    fn is_proven(&self) -> bool {
+        let mut all_progress = self.progress.clusters.values();
+        all_progress.any(|progress| *progress == ClusterProgress::Done)
     }
 
     /// Whether passing this finished stage would hand on a revision that no cluster has proved.
     fn is_unproven(&self, group: &StageMembers<'_>, later_groups: &[StageMembers<'_>]) -> bool {
-        let mut all_progress = self.progress.clusters.values();
-        let is_proven = all_progress.any(|progress| *progress == ClusterProgress::Done);
-        if is_proven || group.members.is_empty() {
+        if self.is_proven() || group.members.is_empty() {
             return false;
         }
 
@@ -190,8 +216,6 @@ fn free_slots<'a>(
     let Some(limit) = max_update.and_then(|share| share.batch_size(cluster_count)) else {
         return usize::MAX;
     };
-    let moving = started
-        .filter(|progress| matches!(progress, ClusterProgress::Moving { .. }))
-        .count();
+    let moving = started.filter(|progress| progress.takes_slot()).count();
     limit.saturating_sub(moving)
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use towline_model::{Profile, ProfileName, RevisionHistory, RolloutProgress};
+use towline_model::{DEFAULT_TIER, Profile, ProfileName, RevisionHistory, RolloutProgress};
 
 use super::policy::RolloutPolicy;
+use crate::assign::Selection;
 use crate::expand::TargetCluster;
 
 /// A profile, its revisions, and the rules by which a new revision spreads.
 #[derive(Clone)]
 pub struct ProfileState {
-    /// The profile as it now stands at the hub. Its selector applies at once, but what it installs
-    /// reaches a cluster only through a revision.
+    /// The profile as it now stands at the hub. What it installs reaches a cluster only through a
+    /// revision. If it has stages, so does a change to its targeting.
     pub profile: Profile,
     pub history: RevisionHistory,
     pub policy: RolloutPolicy,
@@ -46,6 +47,8 @@ pub(crate) enum RolloutWait {
     Paused { target: u64 },
     /// The rollout has not come to this cluster.
     NotStarted { target: u64, stage: String },
+    /// The cluster took the target revision after the rollout, and failed.
+    PutBack { target: u64 },
 }
 
 impl fmt::Display for RolloutWait {
@@ -56,6 +59,9 @@ impl fmt::Display for RolloutWait {
                 f,
                 "waiting for its turn at revision {target}, in the stage {stage}"
             ),
+            Self::PutBack { target } => {
+                write!(f, "it failed on revision {target}, and was rolled back")
+            }
         }
     }
 }
@@ -71,14 +77,20 @@ impl ProfileState {
         let history = &self.history;
         let target = history.target;
         let Some(progress) = &history.progress else {
-            return RevisionChoice::target(history);
+            return match history.put_back_revision(&cluster.name) {
+                Some(earlier) => RevisionChoice {
+                    revision: Some(earlier),
+                    wait: Some(RolloutWait::PutBack { target }),
+                },
+                None => RevisionChoice::target(history),
+            };
         };
         if progress.clusters.contains_key(&cluster.name) || last_revision == Some(target) {
             return RevisionChoice::target(history);
         }
 
         let stage_index = self.policy.stage_of(&cluster.labels);
-        let is_paused = history.paused || progress.halt_reason.is_some();
+        let is_paused = self.is_rollout_stopped() || progress.lost_rollout.is_some();
         // A newcomer has nothing to lose, and would otherwise install one version only to upgrade.
         if last_revision.is_none() && !is_paused && self.admits_newcomer(progress, stage_index) {
             return RevisionChoice::target(history);
@@ -90,13 +102,43 @@ impl ProfileState {
             let stage = self.policy.stages[stage_index].name.clone();
             RolloutWait::NotStarted { target, stage }
         };
+        // A cluster that the target has just come to select gets nothing before its turn.
+        let is_for_cluster = |completed: &u64| {
+            let mut since_then = *completed..target;
+            last_revision.is_some()
+                || !since_then.any(|number| self.is_newly_selected(cluster, Some(number)))
+        };
         let revision = last_revision
             .filter(|number| history.content(*number).is_some())
-            .or(history.previous_completed());
+            .or(history.previous_completed().filter(is_for_cluster));
         RevisionChoice {
             revision,
             wait: Some(wait),
         }
+    }
+
+    /// Returns the targeting of a revision. Without one, it is that of the profile as it stands.
+    pub(crate) fn selection_at(&self, revision: Option<u64>) -> Selection<'_> {
+        let revision = revision.and_then(|number| self.history.revision(number));
+        match revision.and_then(|revision| revision.targeting.as_ref()) {
+            Some(targeting) => Selection::of_targeting(&self.profile.name, targeting),
+            None => Selection::of(&self.profile),
+        }
+    }
+
+    fn is_newly_selected(&self, cluster: &TargetCluster, since: Option<u64>) -> bool {
+        Selection::of(&self.profile).selects(cluster) && !self.selection_at(since).selects(cluster)
+    }
+
+    /// Whether the profile now has a lower tier than it had in `revision`.
+    pub(super) fn has_lower_tier_than(&self, revision: Option<u64>) -> bool {
+        self.profile.spec.tier.unwrap_or(DEFAULT_TIER) < self.selection_at(revision).tier
+    }
+
+    /// Whether an operator has paused the rollout, or too many failures have halted it.
+    pub(crate) fn is_rollout_stopped(&self) -> bool {
+        let progress = self.history.progress.as_ref();
+        self.history.paused || progress.is_some_and(|progress| progress.halt_reason.is_some())
     }
 
     /// Whether a cluster that is new to the profile may take the target revision without waiting

@@ -1,12 +1,14 @@
 //! Tables for a rollout's decisions. The time is an argument, so none of them waits.
 
 use serde_json::{Value, json};
-use towline_model::{ClusterProgress, Labels, RevisionHistory, RolloutGate, RolloutProgress};
+use towline_model::{
+    Actor, ClusterProgress, Labels, RevisionHistory, RolloutGate, RolloutProgress,
+};
 
 use super::cluster_progress::ProgressCheck;
 use super::{
-    MemberCondition, PolicyStage, ProfileState, RolloutActions, RolloutClock, RolloutMember,
-    RolloutPolicy,
+    MemberCondition, PolicyStage, ProfileState, RolloutActions, RolloutClock, RolloutFleet,
+    RolloutMember, RolloutPolicy,
 };
 use crate::tests::fixtures::{profile, rollout, selector, with_spec};
 
@@ -41,6 +43,7 @@ enum Observed {
     Healthy,
     /// It is connected and healthy, but the hub last heard from it at this time.
     HealthyAsOf(i64),
+    AwaitingWindow,
     Unsettled,
     Broken,
     Unassigned,
@@ -54,6 +57,7 @@ fn member(name: &str, ring: &str, observed: Observed, now: i64) -> RolloutMember
     let condition = match observed {
         Observed::Healthy | Observed::HealthyAsOf(_) | Observed::Exempt => MemberCondition::Healthy,
         Observed::Unsettled => MemberCondition::Unsettled("unsettled".to_owned()),
+        Observed::AwaitingWindow => MemberCondition::AwaitingWindow("closed".to_owned()),
         Observed::Broken => MemberCondition::Broken("broken".to_owned()),
         Observed::Unassigned => MemberCondition::Unassigned("unassigned".to_owned()),
         Observed::Silent => MemberCondition::Unsettled("silent".to_owned()),
@@ -68,6 +72,8 @@ fn member(name: &str, ring: &str, observed: Observed, now: i64) -> RolloutMember
         labels: Labels::from([("ring".to_owned(), ring.to_owned())]),
         revision: Some(1),
         connected: !matches!(observed, Observed::Silent),
+        is_offline: false,
+        window_opens: 0,
         last_heard: Some(last_heard),
         is_exempt: matches!(observed, Observed::Exempt),
         condition,
@@ -235,9 +241,11 @@ fn begin_rollout(profile_fields: &Value, mut rollout_spec: Value) -> ProfileStat
     let content = state.current_content(&[]);
     state
         .history
-        .start_revision(content.clone(), String::new(), 0);
-    state.history.complete_rollout();
-    state.history.start_revision(content, String::new(), START);
+        .start_revision(content.clone(), String::new(), Actor::hub(0));
+    state.history.complete_rollout(String::new(), 0);
+    state
+        .history
+        .start_revision(content, String::new(), Actor::hub(START));
     state
 }
 
@@ -259,6 +267,19 @@ fn set_progress(state: &mut ProfileState, cluster: &str, progress: ClusterProgre
     progress_of(state).clusters.insert(name, progress);
 }
 
+/// Advances a fleet in which every cluster has the profile.
+fn advance(
+    state: &mut ProfileState,
+    members: &[RolloutMember],
+    clock: RolloutClock,
+) -> RolloutActions {
+    let fleet = RolloutFleet {
+        members,
+        has_match: &|selector| members.iter().any(|one| selector.matches(&one.labels)),
+    };
+    state.advance(&fleet, clock)
+}
+
 /// Advances a fleet of the cluster `canary`, as it is `observed`, and the healthy cluster `rest`.
 fn advance_pair(
     state: &mut ProfileState,
@@ -269,7 +290,7 @@ fn advance_pair(
         member("canary", "canary", observed, clock.now),
         member("rest", "rest", Observed::Healthy, clock.now),
     ];
-    state.advance(&members, clock)
+    advance(state, &members, clock)
 }
 
 fn started(actions: &RolloutActions) -> String {
@@ -297,9 +318,35 @@ fn a_batch_is_as_large_as_the_lower_limit_allows() {
         let profile_fields = json!({"maxUpdate": profile_limit});
         let mut state = begin_rollout(&profile_fields, json!({"stages": stages}));
 
-        let actions = state.advance(&members, clock_at(START));
+        let actions = advance(&mut state, &members, clock_at(START));
         assert_eq!(started(&actions), expected, "{case}");
     }
+}
+
+#[test]
+fn a_slot_goes_to_the_site_whose_window_opens_first_and_to_a_ship_last() {
+    let mut members = ["a-ship", "b-tonight", "c-open", "d-soon"]
+        .map(|name| member(name, "rest", Observed::Healthy, START));
+    members[0].connected = false;
+    members[0].is_offline = true;
+    members[1].window_opens = START + 9_000;
+    members[3].window_opens = START + 60;
+    let stages = json!([{"name": "rest", "maxUpdate": 4}]);
+    let mut state = begin_rollout(&json!({}), json!({"stages": stages}));
+
+    let actions = advance(&mut state, &members, clock_at(START));
+    assert_eq!(started(&actions), "c-open d-soon b-tonight a-ship");
+}
+
+#[test]
+fn the_timeout_starts_again_when_the_window_opens() {
+    let setup = StageSetup::new();
+    let awaiting = ClusterProgress::AwaitingWindow { relapses: 0 };
+    let much_later = 100 * TIMEOUT;
+    let next = setup.next(&moving(START, 0), Observed::AwaitingWindow, much_later);
+    assert_eq!(next, awaiting);
+    let next = setup.next(&awaiting, Observed::Unsettled, much_later);
+    assert_eq!(next, moving(START + much_later, 0));
 }
 
 #[test]
@@ -322,7 +369,7 @@ fn only_a_moving_cluster_holds_a_slot() {
             member("a", "rest", observed, START),
             member("b", "rest", Observed::Healthy, START),
         ];
-        let actions = state.advance(&members, clock_at(START));
+        let actions = advance(&mut state, &members, clock_at(START));
         assert_eq!(started(&actions), expected, "{case}");
     }
 }

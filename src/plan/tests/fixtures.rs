@@ -116,6 +116,7 @@ pub fn release_status(
         held: false,
         log: String::new(),
         reason: None,
+        window: None,
         history: Default::default(),
     }
 }

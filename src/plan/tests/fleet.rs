@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use serde_json::json;
 use towline_model::{
-    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Document, Health, Labels, Namespace,
-    Plan, Profile, ProfileName, ReleaseKey, ReleaseState, ReleaseStatuses, RevisionHistory,
-    Rollout, Stamp, WithholdReason, carrier,
+    Actor, CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Document, Health, Labels,
+    Namespace, Plan, Profile, ProfileName, ReleaseKey, ReleaseState, ReleaseStatuses,
+    RevisionHistory, Rollout, Stamp, Window, WithholdReason, carrier,
 };
 
 use super::fixtures::{BROKEN_VERSION, UNREACHABLE_VERSION, chart_request, release_status};
 use super::stored_fleet::{Renderer, StoredFleet};
 use crate::expand::{NameOrigin, TargetCluster};
 use crate::{
-    Catalog, ClusterSnapshot, ClusterToPlan, ClusterView, Loss, MemberCondition, Planner,
-    PlanningHorizon, ProfileState, RemovalTerms, RolloutClock, RolloutMember, RolloutPolicy,
+    Catalog, ClusterControls, ClusterSnapshot, ClusterToPlan, ClusterView, Edit, InputChange, Loss,
+    MemberFacts, Planner, PlanningHorizon, ProfileState, RemovalTerms, RolloutClock, RolloutFleet,
+    RolloutMember, RolloutPolicy, UndoOutcome,
 };
 
 /// A cluster with its agent, and what the hub stores about it.
@@ -27,15 +28,19 @@ pub struct Site {
     pub reported: ReleaseStatuses,
     pub connected: bool,
     pub last_heard: i64,
-    pub is_paused: bool,
+    /// Whether it is served by bundles. A run of its agent then stands for a receipt.
+    pub is_offline: bool,
+    pub controls: ClusterControls,
+    /// Whether its last plan moves something to another profile without that one's stages.
+    pub has_unstaged_move: bool,
     /// Whether every release is degraded at this site, whatever its version.
     pub is_faulty: bool,
 }
 
 impl Site {
-    /// Makes the agent carry out its whole assignment and report, if it is connected.
+    /// Makes the agent carry out its whole assignment and report, if it can.
     pub fn run_agent(&mut self) {
-        if !self.connected {
+        if !self.connected && !self.is_offline {
             return;
         }
         self.reported.clear();
@@ -63,7 +68,7 @@ impl Site {
     }
 
     pub fn view(&self) -> ClusterView {
-        self.view_of(|_| true)
+        self.with_snapshot(|snapshot| snapshot.view())
     }
 
     /// The revision of `profile` that the site is assigned, if the profile applies to it.
@@ -72,41 +77,24 @@ impl Site {
         placement.revision.filter(|_| placement.matched)
     }
 
-    /// How `profile` is doing at the site. `None` if it does not apply there.
-    pub fn condition(&self, profile: &ProfileName) -> Option<MemberCondition> {
-        let placement = self.plan.placements.get(profile)?;
-        if !placement.matched {
-            return None;
-        }
-        let view = self.view_of(|name| name == profile);
-        Some(MemberCondition::of(profile, placement, &view))
-    }
-
-    /// Whether the site would take no change of `profile` now.
-    pub fn is_exempt(&self, profile: &ProfileName) -> bool {
-        let placement = self.plan.placements.get(profile);
-        self.is_paused || placement.is_some_and(|placement| placement.has_conflict)
-    }
-
-    fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
-        let generations = generations(&self.plan);
-        let reported = self.reported.clone().into();
-        let snapshot = ClusterSnapshot {
-            connected: self.connected,
-            ..connected_snapshot(&self.plan, &generations, &reported)
-        };
-        snapshot.view_of(is_wanted)
-    }
-
-    fn as_member(&self, profile: &ProfileName) -> Option<RolloutMember> {
-        Some(RolloutMember {
-            condition: self.condition(profile)?,
+    /// The site as the rollout of a profile sees it. `None` if the profile does not apply there.
+    pub fn as_member(&self, state: &ProfileState, now: i64) -> Option<RolloutMember> {
+        let facts = MemberFacts {
             name: self.cluster.name.clone(),
             labels: self.cluster.labels.clone(),
-            revision: self.revision(profile),
-            connected: self.connected,
             last_heard: Some(self.last_heard),
-            is_exempt: self.is_exempt(profile),
+            is_paused: self.controls.is_paused,
+        };
+        self.with_snapshot(|snapshot| RolloutMember::of(state, snapshot, facts, now))
+    }
+
+    pub fn with_snapshot<T>(&self, read: impl FnOnce(&ClusterSnapshot) -> T) -> T {
+        let generations = generations(&self.plan);
+        let reported = self.reported.clone().into();
+        read(&ClusterSnapshot {
+            connected: self.connected,
+            offline: self.is_offline,
+            ..connected_snapshot(&self.plan, &generations, &reported)
         })
     }
 
@@ -120,6 +108,11 @@ impl Site {
         }
         keys
     }
+}
+
+fn members_of(sites: &[Site], state: &ProfileState, now: i64) -> Vec<RolloutMember> {
+    let members = sites.iter().filter_map(|site| site.as_member(state, now));
+    members.collect()
 }
 
 /// The generations of the plan's releases, and then of its removals.
@@ -149,6 +142,7 @@ pub fn connected_snapshot<'a>(
         seconds_since_seen: Some(0),
         held: false,
         api_server_error: "",
+        hub_enforces_windows_at: None,
     }
 }
 
@@ -163,6 +157,7 @@ pub struct Fleet {
     pub profiles: BTreeMap<ProfileName, ProfileState>,
     /// A profile takes its policy from these when it is stored.
     pub rollouts: Vec<Rollout>,
+    pub windows: Vec<Window>,
     /// The ConfigMaps and Secrets that profiles name outright.
     pub documents: Vec<Document>,
     /// The sites' manifests, and the objects that templates name.
@@ -176,6 +171,10 @@ pub struct Fleet {
     /// Without this, planning is not repeated incrementally.
     pub stored: Option<StoredFleet>,
     renderer: Renderer,
+    /// The profiles that have been stored since the last revising, as they were before.
+    edited: BTreeMap<ProfileName, ProfileState>,
+    /// The `site_documents` at the last revising.
+    revised_documents: Vec<Document>,
 }
 
 impl Fleet {
@@ -195,6 +194,9 @@ impl Fleet {
             site_documents: Vec::new(),
             stored: Some(StoredFleet::default()),
             renderer: Renderer::default(),
+            windows: Vec::new(),
+            edited: BTreeMap::new(),
+            revised_documents: Vec::new(),
         };
         for ring in rings {
             fleet.add_site(ring);
@@ -222,7 +224,9 @@ impl Fleet {
             reported: ReleaseStatuses::new(),
             connected: true,
             last_heard: self.clock.now,
-            is_paused: false,
+            is_offline: false,
+            controls: ClusterControls::default(),
+            has_unstaged_move: false,
             is_faulty: false,
         });
     }
@@ -267,7 +271,7 @@ impl Fleet {
         self.sites.iter().map(|site| site.plan.clone()).collect()
     }
 
-    /// Stores a profile without planning. Like the hub, it refuses one that was undone.
+    /// Stores a profile without planning. Like the hub, it leaves out one that was undone.
     pub fn store_profile(&mut self, profile: Profile) {
         let history = match self.profiles.get(&profile.name) {
             Some(state) => state.history.clone(),
@@ -278,13 +282,17 @@ impl Fleet {
             profile,
             history,
         };
-        let content = state.current_content(&self.documents);
-        if state
-            .repeated_undone_revision(&content, &BTreeSet::new())
-            .is_none()
-        {
-            self.profiles.insert(state.profile.name.clone(), state);
+        let name = state.profile.name.clone();
+        if let Some(before) = self.profiles.get(&name) {
+            let content = state.current_content(&self.documents);
+            let undone = state.repeated_undone_revision(&content, &BTreeSet::new(), before);
+            if undone.is_some() {
+                return;
+            }
+            let edited = self.edited.entry(name.clone());
+            edited.or_insert_with(|| before.clone());
         }
+        self.profiles.insert(name, state);
     }
 
     /// Deletes a profile without planning.
@@ -317,21 +325,78 @@ impl Fleet {
     /// Starts a revision of each profile that has changed.
     pub fn revise(&mut self) {
         let catalog = self.catalog();
-        for state in self.profiles.values_mut() {
+        let (shared, other_inputs) = self.take_changed_inputs();
+        let edited = std::mem::take(&mut self.edited);
+        for (name, state) in &mut self.profiles {
+            let read = shared.iter().filter(|(_, readers)| readers.contains(name));
+            let edit = Edit {
+                actor: Actor::hub(self.clock.now),
+                before: edited.get(name),
+                shared_inputs: read.map(|(input, _)| input).collect(),
+                other_inputs: &other_inputs,
+            };
             let content = state.current_content(&self.documents);
-            state.revise(content, &BTreeSet::new(), &catalog, self.clock.now);
+            state.revise(content, &BTreeSet::new(), &catalog, &edit);
         }
     }
 
-    /// Undoes the profile's target revision. It does nothing if there is no earlier one.
+    /// Returns the changed documents that several sites read, with the profiles through which they
+    /// do, and the names of the others.
+    fn take_changed_inputs(&mut self) -> (Vec<(InputChange, Vec<ProfileName>)>, BTreeSet<String>) {
+        let old = std::mem::replace(&mut self.revised_documents, self.site_documents.clone());
+        let new = &self.site_documents;
+        let ids: BTreeSet<_> = old.iter().chain(new).map(|one| &one.id).collect();
+        let mut shared = Vec::new();
+        let mut others = BTreeSet::new();
+        for id in ids {
+            let version = |all: &[Document]| all.iter().find(|one| one.id == *id).cloned();
+            let input = InputChange {
+                name: id.to_string(),
+                old: version(&old),
+                new: version(new),
+            };
+            if input.old == input.new {
+                continue;
+            }
+            let readers = self.renderer.readers.get(id).cloned().unwrap_or_default();
+            let (sites, profiles): (BTreeSet<_>, Vec<_>) = readers.into_iter().unzip();
+            if sites.len() > 1 {
+                shared.push((input, profiles));
+            } else {
+                others.insert(input.name);
+            }
+        }
+        (shared, others)
+    }
+
+    /// Undoes the profile's target revision, even if an undo has led to that. It does nothing if
+    /// there is no earlier one.
     pub fn undo(&mut self, name: &str) {
         let state = self.profiles.get_mut(&name.parse().unwrap()).unwrap();
-        if state.undo().is_ok() {
+        let earlier = state.history.previous_completed();
+        if state.undo(earlier, Actor::hub(self.clock.now)) == Ok(UndoOutcome::Undone) {
             state.mark_seen(&state.current_content(&self.documents));
             self.revise();
             self.replan_after_undo();
             self.advance_rollouts();
         }
+    }
+
+    /// Retries what has failed or was undone, without planning. Returns whether there was anything.
+    pub fn retry(&mut self, name: &str) -> bool {
+        let state = self.profiles.get_mut(&name.parse().unwrap()).unwrap();
+        let is_retried = state.retry(Actor::hub(self.clock.now)).is_ok();
+        state.mark_seen(&state.current_content(&self.documents));
+        is_retried
+    }
+
+    /// Ends every rollout that is under way and not paused, and plans again.
+    pub fn promote_all(&mut self) {
+        let now = self.clock.now;
+        for state in self.profiles.values_mut() {
+            _ = state.promote(&members_of(&self.sites, state, now), Actor::hub(now));
+        }
+        self.replan();
     }
 
     /// Plans every site, and lets it lose anything that was not withheld before.
@@ -356,14 +421,21 @@ impl Fleet {
 
     pub fn replan_with(&mut self, terms: &RemovalTerms) {
         let profiles = self.profiles.values().cloned().collect();
-        let planner = Arc::new(Planner::new(profiles, Vec::new(), &[], self.catalog()));
+        let planner = Arc::new(Planner::new(
+            profiles,
+            Vec::new(),
+            &[],
+            self.windows.clone(),
+            self.catalog(),
+        ));
+        self.renderer.readers.clear();
         self.renderer.documents = self.site_documents.clone();
 
         let mut results = Vec::new();
         for site in &self.sites {
             let input = ClusterToPlan {
                 cluster: site.cluster.clone(),
-                is_paused: site.is_paused,
+                controls: site.controls.clone(),
                 previous: site.plan.clone(),
                 acknowledged_removals: site.acknowledged_removals(),
                 orphans: BTreeSet::new(),
@@ -383,6 +455,7 @@ impl Fleet {
         for (site, (_, result)) in self.sites.iter_mut().zip(results) {
             site.plan = Arc::new(result.plan);
             site.losses = result.losses;
+            site.has_unstaged_move = !result.unstaged_moves.is_empty();
         }
     }
 
@@ -400,15 +473,19 @@ impl Fleet {
     pub fn advance_rollouts(&mut self) {
         let mut has_moved = false;
         let mut has_undone = false;
-        for (name, state) in &mut self.profiles {
+        for state in self.profiles.values_mut() {
             if !state.can_advance() {
                 continue;
             }
-            let sites = self.sites.iter();
-            let members: Vec<_> = sites.filter_map(|site| site.as_member(name)).collect();
-            let actions = state.advance(&members, self.clock);
+            let labels = self.sites.iter().map(|site| &site.cluster.labels);
+            let fleet = RolloutFleet {
+                members: &members_of(&self.sites, state, self.clock.now),
+                has_match: &|selector| labels.clone().any(|labels| selector.matches(labels)),
+            };
+            let actions = state.advance(&fleet, self.clock);
+            has_undone |= actions.has_put_back;
             if actions.must_undo {
-                state.undo().unwrap();
+                state.undo(None, Actor::hub(self.clock.now)).unwrap();
                 state.mark_seen(&state.current_content(&self.documents));
                 has_undone = true;
             }
@@ -435,9 +512,16 @@ impl Fleet {
 
     /// Makes every connected agent carry out its assignment, which takes one second.
     pub fn run_agents(&mut self) {
-        for site in &mut self.sites {
+        for site in self.sites.iter_mut().filter(|site| !site.is_offline) {
             site.run_agent();
         }
+        self.wait(1);
+    }
+
+    /// Takes a bundle to an offline site, and its receipt back.
+    pub fn visit(&mut self, site: usize) {
+        self.sites[site].run_agent();
+        self.sites[site].last_heard = self.clock.now;
         self.wait(1);
     }
 

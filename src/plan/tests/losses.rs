@@ -88,7 +88,7 @@ fn check_undone_move(case: &UndoneMove) {
     ];
     fleet.apply(&[with_objects("base", &["moved"]), with_objects("apps", &[])]);
     fleet.run_agents();
-    fleet.sites[2].is_paused = true;
+    fleet.sites[2].controls.is_paused = true;
     add_canary_stage(&mut fleet, case.staged);
 
     // The release `moved` and the object `pod` pass to `apps`, which also gains one of each.
@@ -108,7 +108,7 @@ fn check_undone_move(case: &UndoneMove) {
     for name in case.undone {
         fleet.undo(name);
     }
-    fleet.sites[2].is_paused = false;
+    fleet.sites[2].controls.is_paused = false;
     for _ in 0..4 {
         fleet.reconcile();
         fleet.run_agents();
@@ -175,7 +175,7 @@ fn a_deferred_loss_is_judged_once_with_the_change_that_causes_it() {
     let mut fleet = Fleet::of_one();
     fleet.apply(&[profile("p", &[("a", V1)])]);
 
-    fleet.sites[0].is_paused = true;
+    fleet.sites[0].controls.is_paused = true;
     fleet.sites[0].cluster.labels.remove("env");
     fleet.replan();
     assert_eq!(losses(&fleet.sites[0]), ["a Release New later"]);
@@ -183,7 +183,7 @@ fn a_deferred_loss_is_judged_once_with_the_change_that_causes_it() {
     fleet.replan();
     assert_eq!(fleet.sites[0].losses, []);
 
-    fleet.sites[0].is_paused = false;
+    fleet.sites[0].controls.is_paused = false;
     fleet.replan_withholding(WithholdReason::TooManyUninstalls);
     assert_eq!(losses(&fleet.sites[0]), ["a Release AcceptedEarlier"]);
 }
@@ -196,7 +196,7 @@ fn a_withheld_release_stays_as_it_is_until_its_profile_comes_back() {
     fleet.replan_withholding(WithholdReason::TooManyUninstalls);
 
     for is_paused in [false, true, false] {
-        fleet.sites[0].is_paused = is_paused;
+        fleet.sites[0].controls.is_paused = is_paused;
         fleet.replan();
         assert_eq!(fleet.sites[0].plan.assignment, before.assignment);
         assert_eq!(fleet.sites[0].losses, []);

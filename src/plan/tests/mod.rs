@@ -5,6 +5,8 @@
 //! `simulation` runs random stories. Every other file has the stories about one subject.
 
 mod assignments;
+mod away;
+mod bypasses;
 mod classifiers;
 pub(crate) mod fixtures;
 mod fleet;
@@ -14,4 +16,6 @@ mod profiles;
 mod rollouts;
 mod simulation;
 mod stored_fleet;
+mod undos;
 mod views;
+mod windows;

@@ -151,11 +151,11 @@ fn a_dry_run_takes_nothing_and_a_paused_cluster_loses_nothing() {
     ]);
     assert_eq!(summary(&before), ["z a 1.0.0 g1", "p a Pending"]);
 
-    fleet.sites[0].is_paused = true;
+    fleet.sites[0].controls.is_paused = true;
     let while_paused = fleet.apply(&[listing_a("q", "2.0.0", json!({"tier": 1}))]);
     assert_eq!(while_paused.assignment, before.assignment);
 
-    fleet.sites[0].is_paused = false;
+    fleet.sites[0].controls.is_paused = false;
     fleet.replan();
     assert_eq!(summary(&fleet.sites[0].plan), ["q a 2.0.0 g2"]);
 }

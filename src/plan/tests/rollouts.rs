@@ -10,13 +10,13 @@ use super::fixtures::{
 use super::fleet::{Fleet, Site};
 
 /// One second more than the default timeout of a stage.
-const PAST_TIMEOUT: i64 = 601;
+pub const PAST_TIMEOUT: i64 = 601;
 /// One second more than the soak of the canary stage.
-const PAST_SOAK: i64 = 61;
+pub const PAST_SOAK: i64 = 61;
 
 /// Four sites that run version 1 of the profile `p`. The first is a canary that soaks for a minute,
 /// and the others follow two at a time. `rollout_fields` are added to the Rollout's spec.
-fn staged_fleet(rollout_fields: &Value) -> Fleet {
+pub fn staged_fleet(rollout_fields: &Value) -> Fleet {
     let mut fleet = Fleet::new(&["canary", "rest", "rest", "rest"]);
     set_version(&mut fleet, "1.0.0");
     fleet.run_agents();
@@ -32,12 +32,12 @@ fn staged_fleet(rollout_fields: &Value) -> Fleet {
     fleet
 }
 
-fn set_version(fleet: &mut Fleet, version: &str) {
+pub fn set_version(fleet: &mut Fleet, version: &str) {
     fleet.apply(&[profile("p", &[("a", version)])]);
 }
 
 /// Why the rollout of `p` has halted, if it has.
-fn halt_reason(fleet: &mut Fleet) -> Option<String> {
+pub fn halt_reason(fleet: &mut Fleet) -> Option<String> {
     let progress = fleet.profile_state("p").history.progress.as_ref()?;
     progress.halt_reason.clone()
 }
@@ -77,7 +77,7 @@ fn a_canary_that_goes_silent_fails_even_if_it_was_healthy() {
 }
 
 #[test]
-fn an_offline_site_holds_no_slot_but_proves_nothing() {
+fn a_dark_site_holds_no_slot_but_proves_nothing() {
     let mut fleet = staged_fleet(&json!({}));
     fleet.sites[0].connected = false;
     fleet.sites[1].connected = false;
@@ -135,7 +135,7 @@ fn a_range_that_was_undone_stays_put_until_a_retry_or_a_newer_version() {
     }
     let mut fleet = staged_fleet(&json!({"onFailure": "Rollback"}));
     set_version(&mut fleet, "^1");
-    fleet.profile_state("p").promote().unwrap();
+    fleet.promote_all();
     fleet.sites[0].is_faulty = true;
 
     fleet.chart_versions.push("1.1.0");
@@ -148,11 +148,10 @@ fn a_range_that_was_undone_stays_put_until_a_retry_or_a_newer_version() {
         fleet.reconcile();
         assert_eq!(canary_version(&fleet), "1.0.0", "{attempt}");
 
-        let now = fleet.clock.now;
-        fleet.profile_state("p").retry(now).unwrap();
+        assert!(fleet.retry("p"));
     }
 
-    fleet.profile_state("p").undo().unwrap();
+    fleet.undo("p");
     fleet.chart_versions.push("1.2.0");
     fleet.reconcile();
     assert_eq!(canary_version(&fleet), "1.2.0");
@@ -233,8 +232,7 @@ fn an_object_that_moves_to_a_profile_in_mid_rollout_stays_with_the_first_until_t
     assert_eq!(object_holder(&fleet.sites[1]), "q");
     assert!(summary(&fleet.sites[1].plan).contains(&"q q.resources Removing".to_owned()));
 
-    fleet.profile_state("p").promote().unwrap();
-    fleet.replan();
+    fleet.promote_all();
     assert_eq!(object_holder(&fleet.sites[1]), "p");
     assert_eq!(fleet.sites[1].losses, []);
 }

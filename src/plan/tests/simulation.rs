@@ -3,8 +3,10 @@
 //!
 //! `events` makes the histories. The checks keep their own records, and do not trust the planner's:
 //! `ownership` checks owners and removals, `undos` what an undo takes away, and `stages` the order
-//! in which sites get a revision. `templates` has histories of sites that all differ.
+//! in which sites get a revision. `templates` has histories of sites that all differ, and
+//! `canary` has those in which operators try every way round the first stage.
 
+mod canary;
 mod events;
 mod ownership;
 mod stages;
@@ -52,6 +54,10 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     }
     fleet.apply(&[profile("p", &[("a", "1.0.0")])]);
     fleet.rollouts = vec![random_rollout(&mut random)];
+    if seed % 10 > 7 {
+        // Without stages every edit completes, which leaves more revisions to undo.
+        fleet.rollouts.clear();
+    }
     fleet.store_profile(profile("p", &[("a", "2.0.0")]));
 
     for event in 0..EVENTS_PER_HISTORY {
@@ -92,17 +98,17 @@ fn target_revisions(fleet: &Fleet) -> BTreeMap<ProfileName, u64> {
         .collect()
 }
 
-/// Ends every rollout and pause, connects every site, and confirms every removal.
+/// Ends every rollout, pause and pin, connects every site, and confirms every removal.
 fn clear_every_obstacle(fleet: &mut Fleet) {
     for state in fleet.profiles.values_mut() {
         state.history.paused = false;
-        // It fails only if no rollout is under way.
-        _ = state.promote();
+        state.history.late.clear();
     }
     for site in &mut fleet.sites {
         site.connected = true;
-        site.is_paused = false;
+        site.controls = Default::default();
     }
+    fleet.promote_all();
     // The second round drops the removals that the agents acknowledged in the first.
     for _ in 0..2 {
         fleet.confirm_removals();

@@ -1,12 +1,13 @@
 //! Keeps a second copy of every site's plan, made as the hub makes it: incrementally, and only for
 //! the sites that a change affects. Every story and simulation checks it against the first.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::json;
 use towline_model::{
-    ClusterName, Digest, Document, DocumentId, Plan, ReleaseKey, ReleasePayload, RevisionContent,
+    ClusterName, Digest, Document, DocumentId, Plan, ProfileName, ReleaseKey, ReleasePayload,
+    RevisionContent,
 };
 
 use super::fleet::generations;
@@ -15,13 +16,14 @@ use crate::incremental::{
     ClusterState, ExpansionKey, Fingerprint, FreshExpansion, IncrementalPlanner, Missing, PartId,
     Particulars, Shape, Workbench, payload_digest,
 };
-use crate::{ClusterToPlan, PlanResult, Planner, PlanningHorizon, RemovalTerms};
+use crate::{ClusterControls, ClusterToPlan, PlanResult, Planner, PlanningHorizon, RemovalTerms};
 
-/// Renders whatever it is asked for, and remembers nothing.
+/// Renders whatever it is asked for, and remembers only who has read what.
 #[derive(Default)]
 pub struct Renderer {
     expander: Expander,
     pub documents: Vec<Document>,
+    pub readers: BTreeMap<DocumentId, BTreeSet<(ClusterName, ProfileName)>>,
 }
 
 impl Renderer {
@@ -44,7 +46,12 @@ impl Expansions for Renderer {
         content: &RevisionContent,
         cluster: &TargetCluster,
     ) -> Arc<Expansion> {
-        Arc::new(self.render(content, cluster).0)
+        let (expansion, reads) = self.render(content, cluster);
+        for id in reads.documents {
+            let reader = (cluster.name.clone(), content.profile.name.clone());
+            self.readers.entry(id).or_default().insert(reader);
+        }
+        Arc::new(expansion)
     }
 }
 
@@ -59,7 +66,7 @@ pub struct Work {
 
 struct StoredSite {
     cluster: TargetCluster,
-    is_paused: bool,
+    controls: ClusterControls,
     shape: Digest,
     particulars: Particulars,
     /// How many plans in a row have not been settled.
@@ -161,7 +168,7 @@ impl StoredFleet {
             Shape::from_whole_plan(plan, |key, payload| self.bench.add_payload(key, payload));
         let site = StoredSite {
             cluster: input.cluster.clone(),
-            is_paused: input.is_paused,
+            controls: input.controls.clone(),
             shape: self.bench.add_shape(shape),
             particulars,
             unsettled_plans: 1,
@@ -183,7 +190,7 @@ impl StoredFleet {
         };
         let mut documents = site.particulars.documents.iter();
         site.cluster != *cluster
-            || site.is_paused != input.is_paused
+            || site.controls != input.controls
             || !input.acknowledged_removals.is_empty()
             || input.removal_terms.reopened != Default::default()
             || is_started(new) != is_started(old)
@@ -204,7 +211,7 @@ impl StoredFleet {
         let site = self.sites.get_mut(&input.cluster.name).unwrap();
         let state = ClusterState {
             cluster: input.cluster.clone(),
-            is_paused: input.is_paused,
+            controls: input.controls.clone(),
             shape: site.shape,
             particulars: &site.particulars,
             acknowledged_removals: input.acknowledged_removals.clone(),
@@ -249,7 +256,7 @@ impl StoredFleet {
 
         *site = StoredSite {
             cluster: input.cluster.clone(),
-            is_paused: input.is_paused,
+            controls: input.controls.clone(),
             shape: outcome.shape,
             particulars: planned.particulars,
             unsettled_plans: if outcome.is_settled {

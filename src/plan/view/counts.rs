@@ -19,6 +19,10 @@ pub struct ProfileCounts {
     pub degraded: u32,
     /// Those that are not connected.
     pub unreachable: u32,
+    /// Those on which the profile is pinned. They count as applied and healthy by what they run.
+    pub pinned: u32,
+    /// Those that their pin keeps from what the profile now says.
+    pub behind: u32,
 }
 
 impl ProfileCounts {
@@ -31,11 +35,16 @@ impl ProfileCounts {
     ) {
         let of_profile = cluster.releases_of(profile);
         let releases = || of_profile.clone();
-        let is_applied = placement.behind_reason.is_empty()
-            && releases().all(|release| release.state == ReleaseState::Applied);
-        let is_healthy = is_applied
-            && cluster.connected
-            && releases().all(|release| release.health == Health::Healthy);
+        // A pin also keeps a release whose change was waiting for its window.
+        let is_kept =
+            |release: &ReleaseSummary| placement.is_pinned && release.awaited_window().is_some();
+        let is_applied = (placement.is_pinned || placement.behind_reason.is_empty())
+            && releases().all(|release| release.state == ReleaseState::Applied || is_kept(release));
+        let runs_well = |release: &ReleaseSummary| match release.report {
+            Some(report) if is_kept(release) => report.health == Health::Healthy,
+            _ => release.health == Health::Healthy,
+        };
+        let is_healthy = is_applied && cluster.connected && releases().all(runs_well);
         let has_failed = releases().any(ReleaseSummary::has_failed);
         let is_degraded = !has_failed && releases().any(is_applied_but_degraded);
 
@@ -45,6 +54,8 @@ impl ProfileCounts {
         self.failed += u32::from(has_failed);
         self.degraded += u32::from(is_degraded);
         self.unreachable += u32::from(!cluster.connected);
+        self.pinned += u32::from(placement.is_pinned);
+        self.behind += u32::from(cluster.is_behind_by_pin(profile, placement));
     }
 }
 

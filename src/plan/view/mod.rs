@@ -8,6 +8,7 @@
 //! details to it. `statuses` holds a cluster's reports.
 
 mod counts;
+mod old_agents;
 mod snapshot;
 mod status;
 mod statuses;

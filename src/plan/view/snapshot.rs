@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_model::text::format_age;
 use towline_model::{
-    Health, Plan, ProfileName, ReleaseKey, ReleaseState, ReleaseStatus, WaitingRelease,
+    Health, Plan, ProfileName, ReleaseKey, ReleaseState, ReleaseStatus, WaitingRelease, WindowWait,
 };
 
 use super::status::{ClusterView, ReleaseView};
@@ -17,6 +17,7 @@ const ORPHAN_MESSAGE: &str =
     "the hub has no record of this release, or its profile has left it, so it is left running";
 
 /// What the hub knows of one cluster.
+#[derive(Clone, Copy)]
 pub struct ClusterSnapshot<'a> {
     /// The cluster's plan. Clusters share a stored plan if they differ only in their counters, so
     /// the generations in it are not used.
@@ -39,6 +40,9 @@ pub struct ClusterSnapshot<'a> {
     pub held: bool,
     /// Why the agent cannot use its API server. Empty if it can.
     pub api_server_error: &'a str,
+    /// The time by the hub's clock, in Unix seconds, if the agent is too old to keep to windows.
+    /// See [`Self::wait_at_hub`].
+    pub hub_enforces_windows_at: Option<i64>,
 }
 
 /// Summaries, in which the state and the health of each release are decided.
@@ -231,6 +235,11 @@ impl ClusterSnapshot<'_> {
     pub fn release_view(&self, summary: &ReleaseSummary) -> ReleaseView {
         let mut release = ReleaseView::new(summary);
         self.add_withheld_note(&mut release);
+        self.add_pin_note(&mut release);
+        if let Some(wait) = self.wait_at_hub_for(&release) {
+            release.message = wait.message;
+            release.window = Some(wait.window);
+        }
         if !self.connected {
             release.message = joined(&self.describe_silence(&release), &release.message);
         } else if !self.api_server_error.is_empty() {
@@ -246,6 +255,24 @@ impl ClusterSnapshot<'_> {
         {
             release.message = joined(&release.message, &note);
         }
+    }
+
+    fn add_pin_note(&self, release: &mut ReleaseView) {
+        if let Some(placement) = self.plan.placements.get(&release.profile)
+            && placement.is_pinned
+        {
+            let note = if placement.behind_reason.is_empty() {
+                "pinned"
+            } else {
+                "pinned, and behind its profile"
+            };
+            release.message = joined(&release.message, note);
+        }
+    }
+
+    fn wait_at_hub_for(&self, release: &ReleaseView) -> Option<WindowWait> {
+        let is_undelivered = release.generation > self.reported_counter && !self.held;
+        is_undelivered.then(|| self.wait_at_hub())?
     }
 
     /// Says how old the hub's knowledge of a release on a disconnected cluster is.

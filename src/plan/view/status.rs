@@ -1,8 +1,8 @@
 //! The status of a cluster and of its releases, as operators and rollouts see it.
 
 use towline_model::{
-    Digest, Health, InstalledRevision, ProfileName, ReleaseKey, ReleaseState, ReleaseStatus,
-    UnhealthyObject,
+    AwaitedWindow, Digest, Health, InstalledRevision, ProfileName, ReleaseKey, ReleaseState,
+    ReleaseStatus, UnhealthyObject,
 };
 
 use super::summary::{Origin, ReleaseSummary};
@@ -54,6 +54,8 @@ pub struct ReleaseView {
     pub drifted: bool,
     /// Whether someone at the site has put a hold on the release.
     pub held: bool,
+    /// The window that the change waits for, if it does.
+    pub window: Option<AwaitedWindow>,
     /// Whether the state only shows what a `DryRun` profile would do.
     pub is_preview: bool,
     /// The health in the last report, however old that is. `None` if there is no report.
@@ -103,6 +105,7 @@ impl ReleaseView {
             installed: None,
             drifted: false,
             held: false,
+            window: summary.awaited_window().cloned(),
             is_preview: summary.is_preview(),
             reported_health: None,
             reported_generation: 0,

@@ -2,7 +2,8 @@
 //! cheap enough to make for every cluster of a fleet at each poll.
 
 use towline_model::{
-    Health, ProfileName, Release, ReleaseKey, ReleaseState, ReleaseStatus, WaitingRelease,
+    AwaitedWindow, Health, ProfileName, ProfilePlacement, Release, ReleaseKey, ReleaseState,
+    ReleaseStatus, WaitingRelease,
 };
 
 use crate::assign::DRY_RUN_REASON;
@@ -26,6 +27,15 @@ impl<'a> ClusterSummary<'a> {
         self.releases
             .iter()
             .find(|release| release.health_for_cluster() == self.health)
+    }
+
+    /// Whether a pin keeps the cluster from what `profile` now says.
+    pub fn is_behind_by_pin(&self, profile: &ProfileName, placement: &ProfilePlacement) -> bool {
+        let has_stopped_change = || {
+            let mut releases = self.releases_of(profile);
+            releases.any(|release| release.awaited_window().is_some())
+        };
+        placement.is_pinned && (!placement.behind_reason.is_empty() || has_stopped_change())
     }
 
     /// The releases that `profile` answers for. It does not answer for its orphans.
@@ -87,6 +97,13 @@ impl ReleaseSummary<'_> {
     /// Whether someone at the site has put a hold on the release.
     pub fn is_held(&self) -> bool {
         self.report.is_some_and(|report| report.held)
+    }
+
+    /// The window that the site says this very change waits for.
+    pub fn awaited_window(&self) -> Option<&AwaitedWindow> {
+        let report = self.report?;
+        let is_current = report.generation == self.origin.generation();
+        report.window.as_ref().filter(|_| is_current)
     }
 
     /// Whether the state only shows what a `DryRun` profile would do.

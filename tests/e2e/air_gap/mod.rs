@@ -9,6 +9,7 @@
 //! | `bundles` | The round trip of bundles and receipts, and their keys. |
 //! | `refusals` | Bundles and receipts that are refused, and imports that are interrupted. |
 //! | `holds` | Holding a release, and rolling it back, at the site. |
+//! | `rollouts` | An offline site as the canary, and windows that come in a bundle. |
 //! | `image_discovery`, `corpus` | Finding the images that a chart names. |
 //! | `images` | Carrying images from one registry to another. |
 //! | `image_delivery` | Refusing an import until its images have been delivered. |
@@ -21,7 +22,10 @@ mod image_delivery;
 mod image_discovery;
 mod images;
 mod refusals;
+mod rollouts;
 mod unreliable_link;
+
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -56,6 +60,10 @@ impl AirGap {
 
     /// Kills the agent, if it runs, and starts one that has no hub to dial.
     fn restart_agent(&mut self) {
+        self.restart_agent_with(|_| {});
+    }
+
+    fn restart_agent_with(&mut self, adjust: impl FnOnce(&mut Command)) {
         self.agent = None;
         let mut command = towline([
             "agent",
@@ -66,6 +74,7 @@ impl AirGap {
         command
             .args(["--namespace", &self.site.state_namespace, "--kubeconfig"])
             .arg(&self.site.cluster.kubeconfig);
+        adjust(&mut command);
         self.agent = Some(Daemon::start(&mut command));
     }
 

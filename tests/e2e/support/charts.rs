@@ -76,6 +76,20 @@ pub fn towline_manifest(kind: &str, name: &str, spec: &Value) -> Value {
     })
 }
 
+/// Returns the Window `night` for every cluster. By the wall clock of `zone`, it opens each day at
+/// the time that is `hours` from now, and stays open for three hours.
+pub fn daily_window(hours: i64, zone: &str) -> Value {
+    let zone = towline_model::find_time_zone(zone).unwrap();
+    let opening = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours);
+    let opening = opening.to_zoned(zone);
+    let schedule = format!("{} {} * * *", opening.minute(), opening.hour());
+    towline_manifest(
+        "Window",
+        "night",
+        &json!({"schedule": schedule, "duration": "3h"}),
+    )
+}
+
 /// Returns the manifest of a Cluster that has only a name and labels.
 pub fn labelled_cluster(name: &str, labels: &Value) -> Value {
     json!({

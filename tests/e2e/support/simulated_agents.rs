@@ -19,8 +19,8 @@ use towline_link::wire::{
     AssignmentUpdate, decode_assignment, digest_of_scripts, encode_assignment,
 };
 use towline_model::{
-    Assignment, ClusterName, Digest, Health, InstalledRevision, Invalid, ReleaseKey, ReleaseState,
-    ReleaseStatus, Report, Stamp, UnhealthyObject,
+    AGENT_CAPABILITIES, Assignment, ClusterName, Digest, Health, InstalledRevision, Invalid,
+    ReleaseKey, ReleaseState, ReleaseStatus, Report, Stamp, UnhealthyObject, WINDOW_CAPABILITY,
 };
 
 use super::{Hub, eventually_eq};
@@ -45,6 +45,7 @@ struct FleetState {
     connections_made: AtomicUsize,
     assignments_received: AtomicUsize,
     stays_progressing: AtomicBool,
+    predates_windows: AtomicBool,
     site_0_assignment: Mutex<Arc<Assignment>>,
     site_0_last_update: Mutex<Bytes>,
 }
@@ -98,6 +99,11 @@ impl SimulatedFleet {
             _ = link::run(&*agent, &urls).await;
         });
         self.tasks.push(AbortOnDropHandle::new(task));
+    }
+
+    /// Makes the agents that connect from now on pass for ones that do not know windows.
+    pub fn predate_windows(&self) {
+        self.shared.predates_windows.store(true, Relaxed);
     }
 
     /// Disconnects the agent at `index` for good.
@@ -264,7 +270,12 @@ impl LinkHost for SimulatedAgent {
     }
 
     async fn hello(&self) -> Hello {
+        let mut capabilities: Vec<_> = AGENT_CAPABILITIES.iter().map(ToString::to_string).collect();
+        if self.fleet.predates_windows.load(Relaxed) {
+            capabilities.retain(|name| name != WINDOW_CAPABILITY);
+        }
         Hello {
+            capabilities,
             instance: self.name.to_string(),
             kubernetes_version: "v1.34.3".to_owned(),
             ..Hello::default()
@@ -339,6 +350,7 @@ fn report_as_done(
     health: Health,
 ) {
     let status = |profile, generation, state| ReleaseStatus {
+        window: None,
         profile,
         generation,
         state,

@@ -225,6 +225,14 @@ impl Record {
         hook.insert("last_run".to_owned(), run);
     }
 
+    /// Whether a hook has failed that runs before an upgrade changes any object.
+    pub fn has_failed_pre_hook(&self) -> bool {
+        let hooks = self.json["hooks"].as_array().into_iter().flatten();
+        let failed = hooks.filter(|hook| hook["last_run"]["phase"] == "Failed");
+        let mut events = failed.flat_map(|hook| hook["events"].as_array().into_iter().flatten());
+        events.any(|event| event == "pre-upgrade")
+    }
+
     /// Returns the metadata of the record's Secret.
     pub fn secret(&self) -> &SecretMetadata {
         &self.secret

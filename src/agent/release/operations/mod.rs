@@ -12,12 +12,14 @@
 //! ends an operation that is no longer wanted, and `bootstrap` installs the agent itself.
 //! `takeover` keeps all of them away from a release that another controller manages. `vanished`
 //! notices when a person has uninstalled an orphan. `remedies` has what only an operator can allow,
-//! and `wanted` tells one release what another will have.
+//! and `wanted` tells one release what another will have. `earlier_attempt` says whether an
+//! operation has begun.
 
 mod abandon;
 mod bootstrap;
 mod candidate;
 mod deploy;
+mod earlier_attempt;
 mod history;
 mod preflight;
 mod prepare;
@@ -36,6 +38,7 @@ pub use abandon::{abandon, disown};
 pub use bootstrap::bootstrap;
 pub use candidate::{Candidate, Operation};
 pub use deploy::Deployer;
+pub use earlier_attempt::{EarlierAttempt, find_earlier_attempt};
 pub use history::read_base;
 pub use remedies::{discard_obstructing_records, forget_release, options_with_remedy};
 pub use removable::{Removable, find_removable, was_adopted};

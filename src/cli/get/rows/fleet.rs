@@ -19,7 +19,10 @@ impl From<v1::Cluster> for Row {
 impl From<ClusterWithApplicants> for Row {
     fn from(site: ClusterWithApplicants) -> Self {
         let cluster = &site.cluster;
-        let connected = offline_state(cluster).unwrap_or(cluster.connected.to_string());
+        let mut connected = offline_state(cluster).unwrap_or(cluster.connected.to_string());
+        if cluster.behind_by_pin && !(cluster.offline && is_behind(cluster)) {
+            connected += ", behind";
+        }
         let releases = format!("{}/{}", cluster.healthy_releases, cluster.releases);
         let cells = vec![
             Cell::new("NAME", &cluster.name),
@@ -70,7 +73,7 @@ fn cluster_status(cluster: &v1::Cluster, applicants: &[v1::Applicant]) -> Value 
     json!({
         "connected": cluster.connected,
         "offline": cluster.offline,
-        "behind": is_behind(cluster),
+        "behind": is_behind(cluster) || cluster.behind_by_pin,
         "receipt": receipt,
         "lastSeen": timestamp(cluster.last_seen),
         "health": health(cluster.health()),
@@ -81,6 +84,7 @@ fn cluster_status(cluster: &v1::Cluster, applicants: &[v1::Applicant]) -> Value 
         "held": cluster.held,
         "awaitingApproval": applicants,
         "paused": cluster.paused,
+        "pinned": cluster.pinned_profiles,
         "nameApproved": !cluster.name_unapproved,
         "derivedLabels": cluster.derived_labels,
         "warnings": cluster.warnings,
@@ -142,6 +146,8 @@ impl From<v1::Profile> for Row {
                 "healthy": profile.healthy,
                 "failed": profile.failed,
                 "unreachable": profile.unreachable,
+                "pinned": profile.pinned,
+                "behind": profile.behind,
                 "message": profile.message,
                 "revision": profile.revision,
                 "rolling": profile.rolling,
@@ -222,6 +228,9 @@ fn release_status(release: &v1::Release) -> Value {
             "revision": installed.revision,
         })
     });
+    let window = release.window.as_ref();
+    let window =
+        window.map(|window| json!({"name": window.name, "opens": timestamp(window.opens)}));
     let last_report = timestamp(release.reported).map(|time| {
         json!({
             "time": time,
@@ -236,6 +245,7 @@ fn release_status(release: &v1::Release) -> Value {
         "since": timestamp(release.since),
         "drifted": release.drifted,
         "held": release.held,
+        "window": window,
         "objects": objects.collect::<Vec<_>>(),
         "installed": installed,
         "lastReport": last_report,

@@ -9,7 +9,10 @@ use towline_link::wire;
 use towline_link::wire::v1::{
     GetBundleKeyRequest, GetBundleKeyResponse, SignBundleRequest, SignBundleResponse,
 };
-use towline_model::{Assignment, ClusterName, Operator, OperatorRole};
+use towline_model::{
+    Assignment, ChangeKind, ClusterName, Operator, OperatorRole, WINDOW_CAPABILITY,
+};
+use towline_plan::ClusterSnapshot;
 
 use crate::access::require_role;
 use crate::admin::common::find_cluster;
@@ -75,10 +78,12 @@ pub async fn sign(
         };
         return Err(refusal.into());
     }
-    let assignment = change.tx.assignment(&row).await?;
+    let mut assignment = change.tx.assignment(&row).await?;
     if request.stamp != Some((&assignment.stamp).into()) {
         return Err(BundleError::AssignmentChanged.into());
     }
+
+    require_windows(&mut assignment, &hub.connectivity.snapshot(&row));
 
     let site_key = change.tx.inventory(name).await?.recipient;
     let recipients = parse_recipients([&site_key, &request.one_time_key])?;
@@ -116,6 +121,25 @@ pub async fn sign(
         signature: signature.into(),
         assignment: assignment_bytes,
     })
+}
+
+/// Makes an agent that cannot keep to windows refuse the changes that have to. A bundle may be
+/// imported at any hour, by an agent of any version.
+fn require_windows(assignment: &mut Assignment, site: &ClusterSnapshot) {
+    let has_freeze = assignment.windows.windows.iter().any(|one| one.is_freeze);
+    let mut governed = site.governed_changes();
+    governed.retain(|change| has_freeze || change.kind == ChangeKind::UpgradeOrRemoval);
+
+    let releases = assignment.releases.iter_mut();
+    let removals = assignment.removals.iter_mut();
+    let entries = releases
+        .map(|release| (&release.key, &mut release.requires))
+        .chain(removals.map(|removal| (&removal.key, &mut removal.requires)));
+    for (key, requires) in entries {
+        if governed.iter().any(|change| change.key == key) {
+            requires.insert(WINDOW_CAPABILITY.to_owned());
+        }
+    }
 }
 
 /// Parses the public keys that are to open a bundle. An empty text stands for no key.

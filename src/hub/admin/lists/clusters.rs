@@ -132,6 +132,8 @@ fn cluster_message(connectivity: &Connectivity, row: &ClusterRow, now: i64) -> v
         .derived_labels
         .keys()
         .filter(|key| !cluster.labels.contains_key(*key));
+    let pinned_profiles = cluster.attributes.pinned_profiles.iter();
+    let mut placements = snapshot.plan.placements.iter();
 
     v1::Cluster {
         name: cluster.name.to_string(),
@@ -149,6 +151,9 @@ fn cluster_message(connectivity: &Connectivity, row: &ClusterRow, now: i64) -> v
         receipt_made: cluster.receipt.map_or(0, |receipt| receipt.made),
 
         paused: cluster.attributes.paused,
+        pinned_profiles: pinned_profiles.map(ToString::to_string).collect(),
+        behind_by_pin: placements
+            .any(|(profile, placement)| summary.is_behind_by_pin(profile, placement)),
         held: cluster.held,
         assigned: Some((&row.plan.stamp).into()),
         reported: Some((&cluster.reported).into()),

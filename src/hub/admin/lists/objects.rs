@@ -8,10 +8,12 @@ use towline_link::wire::v1::{
 use towline_model::text::counted;
 use towline_model::{
     CLASSIFIER_API_VERSION, Classifier, Document, HealthRule, Rollout, Secret,
-    TEMPLATE_RESOURCE_ANNOTATION, TOWLINE_API_VERSION, TOWLINE_GROUP, metadata_json,
+    TEMPLATE_RESOURCE_ANNOTATION, TOWLINE_API_VERSION, TOWLINE_GROUP, Window, WindowTimes,
+    metadata_json,
 };
 use towline_plan::classifier_matches;
 
+use super::selection::selects;
 use crate::admin::common::matches_name;
 use crate::error::Result;
 use crate::hub::Hub;
@@ -63,6 +65,7 @@ pub async fn objects(hub: &Hub, request: ListObjectsRequest) -> Result<Vec<ListO
     let mut objects = match request.kind.as_str() {
         Classifier::KIND => classifiers(&mut tx).await?,
         Rollout::KIND => rollouts(&mut tx).await?,
+        Window::KIND => windows(&mut tx).await?,
         ApplySet::KIND => sets(&mut tx).await?,
         "" => template_resources(&mut tx).await?,
         kind => documents_of_kind(&mut tx, kind).await?,
@@ -145,6 +148,39 @@ async fn rollouts(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
             "metadata": metadata_json(name.as_str(), "", &labels, &annotations),
             "spec": spec,
             "status": {"profiles": profiles},
+        });
+        objects.push(ListedObject { manifest, summary });
+    }
+    Ok(objects)
+}
+
+async fn windows(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
+    let rows = tx.rows();
+    let mut objects = Vec::new();
+    for window in tx.objects::<Window>().await? {
+        let spec = &window.spec;
+        let selected = rows
+            .iter()
+            .filter(|row| selects(&spec.cluster_selector, row));
+        let matched = selected.count();
+        let times = match spec.times() {
+            WindowTimes::Recurring { schedule, .. } => {
+                format!("at {schedule} for {}", spec.duration)
+            }
+            WindowTimes::Once { from, to } => format!("from {from} to {to}"),
+        };
+
+        let clusters = counted(matched, "cluster");
+        let summary = format!(
+            "{:?} {:?} {times}, on {clusters}",
+            spec.action, spec.subject
+        );
+        let manifest = json!({
+            "apiVersion": TOWLINE_API_VERSION,
+            "kind": Window::KIND,
+            "metadata": metadata_json(window.name.as_str(), "", &window.labels, &window.annotations),
+            "spec": spec,
+            "status": {"matched": matched},
         });
         objects.push(ListedObject { manifest, summary });
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use prost::Message;
 use tokio::task::coop::consume_budget;
 use towline_link::wire::v1::{self, ListProfilesRequest, ListProfilesResponse};
-use towline_model::{Digest, LabelSelector, Profile, ProfileName};
-use towline_plan::{ChartResolution, ProfileCounts};
+use towline_model::text::counted;
+use towline_model::{Digest, LabelSelector, Profile, ProfileName, RevisionHistory};
+use towline_plan::{ChartResolution, ProfileCounts, describe_late_failure};
 
 use super::selection::selects;
 use super::watch::{Items, Listing};
@@ -148,8 +149,7 @@ fn profile_message(
     fleet: &Fleet,
 ) -> store::Result<v1::Profile> {
     let history = fleet
-        .profile_states()
-        .find(|state| state.profile.name == profile.name)
+        .profile_state(&profile.name)
         .map(|state| &state.history);
     let progress = history.and_then(|history| history.progress.as_ref());
     let halt_reason = progress.and_then(|progress| progress.halt_reason.clone());
@@ -158,7 +158,9 @@ fn profile_message(
     let message = first_chart_error(&profile, fleet)
         .or(halt_reason)
         .or(tally.first_failure)
-        .or(gate.map(ToString::to_string));
+        .or(gate.map(ToString::to_string))
+        .or(history.and_then(first_late_failure))
+        .or(describe_pins(tally.counts));
 
     let counts = tally.counts;
     Ok(v1::Profile {
@@ -173,10 +175,24 @@ fn profile_message(
         failed: counts.failed,
         degraded: counts.degraded,
         unreachable: counts.unreachable,
+        pinned: counts.pinned,
+        behind: counts.behind,
         message: message.unwrap_or_default(),
         revision: history.map_or(0, |history| history.target),
         rolling: progress.is_some(),
     })
+}
+
+fn first_late_failure(history: &RevisionHistory) -> Option<String> {
+    let mut late = history.late.iter();
+    let (cluster, late) =
+        late.find(|(_, late)| late.revision == history.target && late.failure().is_some())?;
+    Some(format!("{cluster}: {}", describe_late_failure(late)))
+}
+
+fn describe_pins(counts: ProfileCounts) -> Option<String> {
+    let pinned = counted(counts.pinned as usize, "cluster");
+    (counts.pinned > 0).then(|| format!("pinned on {pinned}, with {} behind", counts.behind))
 }
 
 fn first_chart_error(profile: &Profile, fleet: &Fleet) -> Option<String> {

@@ -142,6 +142,7 @@ pub fn release_messages(observed: ObservedCluster) -> impl Iterator<Item = v1::R
         installed: release.installed.as_ref().map(Into::into),
         drifted: release.drifted,
         held: release.held,
+        window: release.window.as_ref().map(Into::into),
         reported_health: release.reported_health.map_or(0, health_code),
         reported_generation: release.reported_generation,
         since: if contact.connected {

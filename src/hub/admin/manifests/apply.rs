@@ -49,6 +49,7 @@ async fn try_apply(
     };
 
     let saved = save_manifests(&mut change, manifests, &mut warnings).await?;
+    change.set_author(operator);
     change.replan_affected().await?;
     warnings.extend(change.stopped_templates().await);
 

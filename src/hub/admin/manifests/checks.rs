@@ -9,12 +9,12 @@ use towline_model::{
     Classifier, DocumentId, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Profile,
     ProfileName, Rollout, manifest,
 };
-use towline_plan::{ProfileState, SecretExposure};
+use towline_plan::SecretExposure;
 
 use super::decode::MAX_WARNINGS;
 use super::prepare::ObjectsByKind;
 use crate::error::{ManifestError, Result};
-use crate::reconciler::{Fleet, inputs};
+use crate::reconciler::Fleet;
 use crate::store::Tx;
 
 const MAX_LABELS_IN_WARNING: usize = 5;
@@ -31,11 +31,12 @@ pub struct Applied<'a> {
 }
 
 /// Checks the objects in `tx`, in which `applied` has just been carried out. `before` is the fleet
-/// from before that. It adds to `warnings`.
+/// from before that, and the `skipped` profiles are still as that has them. It adds to `warnings`.
 pub async fn check_stored_objects(
     tx: &mut Tx,
     before: &Fleet,
     applied: &Applied<'_>,
+    skipped: &BTreeSet<ObjectId>,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
     let objects = applied.objects;
@@ -46,11 +47,10 @@ pub async fn check_stored_objects(
         check_rollouts(&tx.objects().await?)?;
     }
 
-    let profiles = profiles_after(before, applied);
+    let profiles = profiles_after(before, applied, skipped);
     if !objects.profiles.is_empty() {
         check_dependencies(&profiles)?;
     }
-    check_undone_revisions(tx, before, &profiles, applied, warnings).await?;
 
     if objects.profiles.is_empty() && objects.classifiers.is_empty() {
         return Ok(());
@@ -67,10 +67,16 @@ pub async fn check_stored_objects(
 }
 
 /// Returns the profiles that the hub has after the `apply`.
-fn profiles_after<'a>(before: &'a Fleet, applied: &Applied<'a>) -> ProfilesByName<'a> {
+fn profiles_after<'a>(
+    before: &'a Fleet,
+    applied: &Applied<'a>,
+    skipped: &BTreeSet<ObjectId>,
+) -> ProfilesByName<'a> {
     let stored = before.profile_states().map(|state| &state.profile);
     let mut profiles = ProfilesByName::new();
-    for profile in stored.chain(applied.objects.profiles.iter().copied()) {
+    let saved = applied.objects.profiles.iter().copied();
+    let saved = saved.filter(|profile| !skipped.contains(&ObjectId::Profile(profile.name.clone())));
+    for profile in stored.chain(saved) {
         profiles.insert(&profile.name, profile);
     }
     for id in applied.pruned {
@@ -133,50 +139,6 @@ fn check_dependencies(profiles: &ProfilesByName) -> Result<(), ManifestError> {
         }
     }
     Ok(())
-}
-
-/// Refuses content that would bring back a revision that was undone.
-async fn check_undone_revisions(
-    tx: &mut Tx,
-    before: &Fleet,
-    profiles: &ProfilesByName<'_>,
-    applied: &Applied<'_>,
-    warnings: &mut Vec<String>,
-) -> Result<()> {
-    let states: Vec<&ProfileState> = before.profile_states().collect();
-    for old in states {
-        let name = &old.profile.name;
-        let has_undone_revision = old.history.revisions.iter().any(|revision| revision.barred);
-        let Some(profile) = profiles.get(name) else {
-            continue;
-        };
-        if !has_undone_revision || !may_change_content(&old.profile, profile, applied) {
-            continue;
-        }
-
-        let state = ProfileState {
-            profile: Profile::clone(profile),
-            ..old.clone()
-        };
-        let content = inputs::current_content(tx, &state).await?;
-        if let Some(id) = state.revived_undone_input(&content) {
-            warnings.push(format!(
-                "profile/{name} now gets the {id} as it was in the revision that was undone"
-            ));
-        }
-        if let Some(revision) = state.repeated_undone_revision(&content, applied.document_ids) {
-            let profile = name.clone();
-            return Err(ManifestError::RepeatsUndoneRevision { profile, revision }.into());
-        }
-    }
-    Ok(())
-}
-
-/// Returns whether the `apply` may concern what the next revision of a profile would hold.
-fn may_change_content(old: &Profile, new: &Profile, applied: &Applied) -> bool {
-    old != new
-        || !applied.pruned.is_empty()
-        || !new.shared_inputs().is_disjoint(applied.document_ids)
 }
 
 /// Returns whether the objects have a part in the exposure. An `apply` warns of no other.

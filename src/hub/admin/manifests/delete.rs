@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use towline_link::wire::v1::{DeleteRequest, DeleteResponse, ObjectName};
-use towline_model::{Classifier, DocumentId, ObjectId, Operator, Rollout, SecretRef};
+use towline_model::{Classifier, DocumentId, ObjectId, Operator, Rollout, SecretRef, Window};
 
 use super::{objects, sets};
 use crate::error::{CommandError, Result};
@@ -52,6 +52,7 @@ async fn try_delete(
     sets::remove_from_all(&mut change.tx, &deleted).await?;
     deleted_names.extend(deleted.iter().map(ToString::to_string));
 
+    change.set_author(operator);
     change.replan_affected().await?;
     change.tx.request_refetch();
     let removals = change.removals();
@@ -91,6 +92,7 @@ fn named_objects(request: &DeleteRequest) -> Result<BTreeSet<ObjectId>> {
         ids.insert(match kind.as_str() {
             Classifier::KIND => ObjectId::Classifier(name.parse()?),
             Rollout::KIND => ObjectId::Rollout(name.parse()?),
+            Window::KIND => ObjectId::Window(name.parse()?),
             _ => ObjectId::Document(DocumentId::new("", kind, namespace, name)),
         });
     }

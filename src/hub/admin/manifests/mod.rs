@@ -13,6 +13,8 @@ mod objects;
 mod prepare;
 mod save;
 mod sets;
+mod undone;
+mod windows;
 
 pub use apply::apply;
 pub(super) use decode::{DecodedFiles, decode_files};

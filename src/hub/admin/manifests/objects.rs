@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_model::{
     Classifier, ClusterManifest, ClusterName, Document, DocumentId, HealthRule, Labels, Namespace,
-    ObjectId, RevisionHistory, Rollout, Secret,
+    ObjectId, RevisionHistory, Rollout, Secret, Window,
 };
 
 use crate::enrolment::applicants;
@@ -18,6 +18,8 @@ pub enum ApplyOutcome {
     Configured,
     Unchanged,
     Pruned,
+    /// It is a profile that would bring back a revision that was undone.
+    Skipped,
 }
 
 impl From<Difference> for ApplyOutcome {
@@ -38,6 +40,7 @@ impl ApplyOutcome {
             Self::Configured => "configured",
             Self::Unchanged => "unchanged",
             Self::Pruned => "pruned",
+            Self::Skipped => "skipped",
         }
     }
 }
@@ -82,6 +85,8 @@ fn is_declared_by(cluster: &Cluster, manifest: &ClusterManifest) -> bool {
     attributes.is_declared
         && !attributes.is_name_unapproved
         && attributes.namespace == manifest.namespace
+        && attributes.is_declared_offline == manifest.is_offline
+        && attributes.time_zone == manifest.time_zone
         && manifest.labels.keys().eq(&attributes.declared_label_keys)
         && manifest
             .labels
@@ -89,7 +94,7 @@ fn is_declared_by(cluster: &Cluster, manifest: &ClusterManifest) -> bool {
             .all(|(key, value)| cluster.labels.get(key) == Some(value))
 }
 
-/// Gives a cluster the labels and namespace of its manifest. As with `kubectl apply`, a label that
+/// Gives a cluster what its manifest says. As with `kubectl apply`, a label that
 /// the last manifest had and this one lacks goes, and a label that was set in another way stays.
 fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
     // A manifest that `get` printed has the derived labels too. They are left out, because as the
@@ -108,7 +113,18 @@ fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
     attributes.namespace = manifest.namespace.clone();
     attributes.is_declared = true;
     attributes.is_name_unapproved = false;
+    attributes.time_zone = manifest.time_zone.clone();
     cluster.labels.extend(declared);
+    declare_offline(cluster, manifest.is_offline);
+}
+
+/// A site that is connected does not count as offline for so long, whatever its manifest says.
+fn declare_offline(cluster: &mut Cluster, is_offline: bool) {
+    if cluster.attributes.is_declared_offline != is_offline {
+        cluster.attributes.is_declared_offline = is_offline;
+        let has_sent_receipt = cluster.offline && cluster.receipt.is_some();
+        cluster.offline = (is_offline || has_sent_receipt) && cluster.link.is_none();
+    }
 }
 
 /// Takes back what these clusters' manifests gave them, and leaves them enrolled.
@@ -118,6 +134,8 @@ pub async fn remove_cluster_manifests(tx: &mut Tx, names: &[ClusterName]) -> sto
             let declared = std::mem::take(&mut cluster.attributes.declared_label_keys);
             cluster.labels.retain(|key, _| !declared.contains(key));
             cluster.attributes.is_declared = false;
+            cluster.attributes.is_declared_offline = false;
+            cluster.attributes.time_zone.clear();
             cluster.attributes.namespace = Namespace::default();
             tx.save_cluster(cluster);
         }
@@ -168,6 +186,7 @@ pub async fn delete(
     let mut documents = Deletions::default();
     let mut classifiers = Deletions::default();
     let mut rollouts = Deletions::default();
+    let mut windows = Deletions::default();
     let mut clusters = Vec::new();
     for id in ids {
         match id {
@@ -184,6 +203,7 @@ pub async fn delete(
             ObjectId::Document(document) => documents.add(id, document),
             ObjectId::Classifier(name) => classifiers.add(id, name),
             ObjectId::Rollout(name) => rollouts.add(id, name),
+            ObjectId::Window(name) => windows.add(id, name),
             ObjectId::Cluster(name) => clusters.push(name.clone()),
         }
     }
@@ -195,6 +215,7 @@ pub async fn delete(
     deleted.extend(documents.carry_out::<Document>(tx).await?);
     deleted.extend(classifiers.carry_out::<Classifier>(tx).await?);
     deleted.extend(rollouts.carry_out::<Rollout>(tx).await?);
+    deleted.extend(windows.carry_out::<Window>(tx).await?);
 
     let mut deleted_names = reject_applicants(change, &clusters).await?;
     deleted_names.extend(delete_clusters(change, clusters).await?);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use towline_link::wire::v1::SetChoice;
 use towline_model::manifest::{ManifestObject, Manifests};
 use towline_model::{
-    Classifier, ClusterManifest, Document, DocumentId, HealthRule, Profile, Rollout, Secret,
+    Classifier, ClusterManifest, Document, DocumentId, HealthRule, Profile, Rollout, Secret, Window,
 };
 
 use super::sets::SetUpdate;
@@ -35,6 +35,7 @@ pub(super) struct Comparisons {
     pub documents: ObjectComparison,
     pub classifiers: ObjectComparison,
     pub rollouts: ObjectComparison,
+    pub windows: ObjectComparison,
 }
 
 impl Deref for PreparedManifests {
@@ -60,6 +61,7 @@ impl PreparedManifests {
             documents: tx.compare_objects(&objects.documents).await?,
             classifiers: tx.compare_objects(&objects.classifiers).await?,
             rollouts: tx.compare_objects(&objects.rollouts).await?,
+            windows: tx.compare_objects(&objects.windows).await?,
         };
         let set_update = match set {
             Some(choice) => {
@@ -105,6 +107,7 @@ pub(super) struct ObjectsByKind<'a> {
     pub documents: Vec<&'a Document>,
     pub classifiers: Vec<&'a Classifier>,
     pub rollouts: Vec<&'a Rollout>,
+    pub windows: Vec<&'a Window>,
 }
 
 impl<'a> ObjectsByKind<'a> {
@@ -118,6 +121,7 @@ impl<'a> ObjectsByKind<'a> {
                 ManifestObject::Document(document) => objects.documents.push(document),
                 ManifestObject::Classifier(classifier) => objects.classifiers.push(classifier),
                 ManifestObject::Rollout(rollout) => objects.rollouts.push(rollout),
+                ManifestObject::Window(window) => objects.windows.push(window),
                 ManifestObject::Cluster(cluster) => {
                     objects.clusters.push(cluster);
                     objects.documents.push(&cluster.document);

@@ -5,9 +5,9 @@ use towline_model::manifest::ManifestObject;
 use towline_model::text::list_at_most;
 use towline_model::{ClusterManifest, ObjectId};
 
-use super::checks;
 use super::objects::{self, ApplyOutcome};
 use super::prepare::{ObjectsByKind, PreparedManifests};
+use super::{checks, undone, windows};
 use crate::error::Result;
 use crate::reconciler::Change;
 use crate::store::{self, Difference, Tx};
@@ -31,7 +31,10 @@ impl SavedObject {
 
     /// Returns the subject of the object's entry in the audit log, or `None` if it is unchanged.
     pub fn audit_subject(&self) -> Option<String> {
-        let is_changed = self.outcome != ApplyOutcome::Unchanged;
+        let is_changed = !matches!(
+            self.outcome,
+            ApplyOutcome::Unchanged | ApplyOutcome::Skipped
+        );
         is_changed.then(|| format!("{} {}", self.id, self.outcome.as_str()))
     }
 }
@@ -64,7 +67,23 @@ pub async fn save_manifests(
         document_ids: &manifests.document_ids,
         pruned: &pruned,
     };
-    checks::check_stored_objects(&mut change.tx, &fleet_before, &applied, warnings).await?;
+    let skipped =
+        undone::leave_out_undone_revisions(change, &fleet_before, &applied, saved.len(), warnings)
+            .await?;
+    let mut changed_windows = Vec::new();
+    for (object, saved) in manifests.objects.iter().zip(&mut saved) {
+        if skipped.contains(&saved.id) {
+            saved.outcome = ApplyOutcome::Skipped;
+        }
+        if let ManifestObject::Window(window) = object
+            && saved.outcome != ApplyOutcome::Unchanged
+        {
+            changed_windows.push(window);
+        }
+    }
+    windows::check_windows(change, manifests, &changed_windows).await?;
+    checks::check_stored_objects(&mut change.tx, &fleet_before, &applied, &skipped, warnings)
+        .await?;
 
     saved.extend(pruned.into_iter().map(|id| SavedObject {
         id,
@@ -103,6 +122,10 @@ async fn save_objects(
         .save_compared_objects(&objects.rollouts, &compared.rollouts)
         .await?
         .into_iter();
+    let mut windows = tx
+        .save_compared_objects(&objects.windows, &compared.windows)
+        .await?
+        .into_iter();
 
     let mut saved = Vec::with_capacity(manifests.objects.len());
     for object in &manifests.objects {
@@ -113,6 +136,7 @@ async fn save_objects(
             ManifestObject::Document(_) => documents.next(),
             ManifestObject::Classifier(_) => classifiers.next(),
             ManifestObject::Rollout(_) => rollouts.next(),
+            ManifestObject::Window(_) => windows.next(),
             ManifestObject::Cluster(manifest) => documents
                 .next()
                 .map(|of_document| objects::declare_cluster(tx, manifest, of_document, now)),

@@ -10,7 +10,7 @@ use towline_model::{ClusterName, ReleaseKey, ReleaseState};
 use towline_plan::incremental::{
     ClusterState, ExpansionKey, IncrementalPlanner, Missing, PlannedCluster,
 };
-use towline_plan::{PlanningHorizon, RemovalTerms};
+use towline_plan::{ClusterControls, PlanningHorizon, RemovalTerms};
 
 use super::bench::{Bench, MadeShape};
 use super::render::{Job, Lock, RenderLog, Rendering};
@@ -232,7 +232,11 @@ fn cluster_state<'a>(
     let cluster = &row.cluster;
     let mut state = ClusterState {
         cluster: target_cluster(cluster),
-        is_paused: cluster.attributes.paused,
+        controls: ClusterControls {
+            is_paused: cluster.attributes.paused,
+            pinned_profiles: cluster.attributes.pinned_profiles.clone(),
+            time_zone: cluster.attributes.time_zone.clone(),
+        },
         shape: row.plan.shared.digest,
         particulars: &row.plan.particulars,
         acknowledged_removals: BTreeSet::new(),

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use towline_model::{ClusterFacts, ClusterName, Digest, Labels, Namespace, Stamp};
+use towline_model::{ClusterFacts, ClusterName, Digest, Labels, Namespace, ProfileName, Stamp};
 
 /// A cluster that the hub knows, whether or not its site has enrolled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +41,8 @@ pub struct Cluster {
     /// The last time that a second agent connected with this cluster's identity.
     #[serde(rename = "clone")]
     pub clone_sighting: Option<CloneSighting>,
-    /// Whether the site is served by bundles. That ends when it next connects.
+    /// Whether the site is served by bundles. That is not so while it is connected, and afterwards
+    /// only if its manifest says so or it sends a receipt.
     #[serde(default)]
     pub offline: bool,
     /// The last receipt that was acknowledged.
@@ -103,6 +104,15 @@ pub struct ClusterAttributes {
     pub is_declared: bool,
     /// Whether an operator has paused changes to the cluster.
     pub paused: bool,
+    /// The profiles whose releases an operator keeps as they are on the cluster.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub pinned_profiles: BTreeSet<ProfileName>,
+    /// Whether the Cluster manifest says that the site is served by bundles.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_declared_offline: bool,
+    /// The time zone in the Cluster manifest, or empty if it names none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub time_zone: String,
     /// What the site last reported about itself, for Classifiers to use.
     pub facts: ClusterFacts,
     /// The labels that the hub derives from `facts`: the built-in ones, and those of Classifiers.
@@ -138,6 +148,13 @@ pub struct AgentFacts {
     /// Why the agent cannot use its API server, or empty if it can.
     #[serde(default)]
     pub outage: String,
+}
+
+impl AgentFacts {
+    /// Whether the agent has said that it has the capability.
+    pub fn supports(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|stated| stated == capability)
+    }
 }
 
 /// A connection from a second agent that has the same identity as the connected one.

@@ -103,6 +103,7 @@ fn outline_of_plan(plan: &Plan) -> Plan {
         assignment: Assignment {
             releases: assignment.releases.iter().map(outline_of_release).collect(),
             removals: assignment.removals.iter().map(outline_of_removal).collect(),
+            windows: assignment.windows.clone(),
             ..Assignment::default()
         },
         waiting: plan.waiting.clone(),
@@ -126,12 +127,16 @@ fn outline_of_release(release: &Release) -> Release {
     };
     let mut outline = Release::new(release.key.clone(), release.profile.clone(), content);
     outline.requires.clear();
+    outline.options.timing = release.options.timing.clone();
     outline
 }
 
 fn outline_of_removal(removal: &Removal) -> Removal {
     Removal {
-        options: ReleaseOptions::default(),
+        options: ReleaseOptions {
+            timing: removal.options.timing.clone(),
+            ..ReleaseOptions::default()
+        },
         ..removal.clone()
     }
 }

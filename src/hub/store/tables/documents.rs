@@ -31,7 +31,27 @@ pub fn document_label(id: &DocumentId) -> String {
     format!("{kind}/{id}")
 }
 
+/// Returns the text of the id of the document that has this [`document_label`].
+pub fn document_name(label: &str) -> String {
+    match label.split_once('/').unwrap_or_default() {
+        (Secret::KIND, id) => format!("{} {id}", Secret::KIND),
+        (_, id) => id.to_owned(),
+    }
+}
+
 impl Tx {
+    /// Returns the document that has this [`document_label`].
+    pub async fn document_by_label(&mut self, label: &str) -> Result<Option<Document>> {
+        match label.split_once('/').unwrap_or_default() {
+            (Secret::KIND, id) => Ok(self
+                .object::<Secret>(id)
+                .await?
+                .as_ref()
+                .map(Document::from)),
+            (_, id) => self.object(id).await,
+        }
+    }
+
     /// Returns a document. Secrets are stored as a kind of their own, but this finds them too.
     pub async fn document(&mut self, id: &DocumentId) -> Result<Option<Document>> {
         let found = self.documents(std::slice::from_ref(id)).await?;

@@ -32,7 +32,7 @@ mod unconfirmed;
 pub use applicants::Applicant;
 pub use audit::AuditEntry;
 pub use dictionaries::Dictionaries;
-pub use documents::{ChangedDocuments, document_label};
+pub use documents::{ChangedDocuments, document_label, document_name};
 pub use events::Event;
 pub use inventories::SiteInventory;
 pub use object_batches::{Difference, ObjectComparison, PendingObjects};

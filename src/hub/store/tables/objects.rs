@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::task::coop::consume_budget;
 use towline_model::{
-    Classifier, Document, HealthRule, ObjectId, RevisionHistory, Rollout, Secret, SecretRef,
+    Classifier, Document, HealthRule, ObjectId, RevisionHistory, Rollout, Secret, SecretRef, Window,
 };
 
 use crate::store::connection::{Value, args};
@@ -76,6 +76,14 @@ impl StoredObject for RevisionHistory {
 
 impl StoredObject for Rollout {
     const KIND: &str = "Rollout";
+
+    fn id(&self) -> String {
+        self.name.to_string()
+    }
+}
+
+impl StoredObject for Window {
+    const KIND: &str = "Window";
 
     fn id(&self) -> String {
         self.name.to_string()
@@ -227,5 +235,6 @@ mod tests {
         assert_eq!(Rollout::KIND, "Rollout");
         assert_eq!(Secret::KIND, "Secret");
         assert_eq!(ApplySet::KIND, "Set");
+        assert_eq!(Window::KIND, "Window");
     }
 }

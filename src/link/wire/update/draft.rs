@@ -76,6 +76,7 @@ impl UpdateDraft {
             reserved_objects: assignment.reserved_objects.clone(),
             undone_items: assignment.undone_items.clone(),
             remedies: assignment.remedies.clone(),
+            windows: assignment.windows.clone(),
         };
         message.outline = encode_assignment(&outline);
         if message.outline.len() > MAX_UNPACKED_OUTLINE_BYTES {

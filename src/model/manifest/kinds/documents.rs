@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use super::metadata;
 use super::secret::{self, MAX_DATA_BYTES};
+use super::{metadata, window};
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
 use crate::{
@@ -112,11 +112,15 @@ pub fn decode_cluster(document: &mut Mapping) -> Option<ClusterManifest> {
         "metadata": {"annotations": metadata.annotations},
         "spec": spec.unwrap_or_else(|| json!({"variables": {}})),
     });
+    let is_offline = object["spec"]["offline"] == true;
+    let time_zone = object["spec"]["timeZone"].as_str().map(str::to_owned);
     let document = document_within_limit(document, DocumentId::of_cluster(&name), object)?;
     Some(ClusterManifest {
         name,
         namespace,
         labels: metadata.labels,
+        is_offline,
+        time_zone: time_zone.unwrap_or_default(),
         document,
     })
 }
@@ -132,6 +136,12 @@ fn decode_cluster_spec(fields: &mut Mapping) -> Option<Value> {
     let mut spec = json!({"variables": variables.unwrap_or(json!({}))});
     if let Some(template_data) = fields.nested(TEMPLATE_DATA_FIELD, decode_template_data) {
         spec[TEMPLATE_DATA_FIELD] = template_data;
+    }
+    if fields.flag("offline") {
+        spec["offline"] = true.into();
+    }
+    if let Some(zone) = fields.optional("timeZone", window::read_time_zone) {
+        spec["timeZone"] = zone.into();
     }
     Some(spec)
 }

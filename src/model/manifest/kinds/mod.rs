@@ -14,6 +14,7 @@ mod rollout;
 mod script;
 mod secret;
 mod selector;
+mod window;
 
 use profile::ProfileScope;
 use towline_render::yaml::Node;
@@ -37,12 +38,13 @@ pub enum ManifestKind {
     Cluster,
     Classifier,
     Rollout,
+    Window,
     /// An object of any other kind, which is annotated to be kept as it is for templates.
     TemplateResource,
 }
 
 /// Each kind's name, its decoder, and the one `apiVersion` that is supported for it.
-const KNOWN_KINDS: [(&str, ManifestKind, &str); 8] = [
+const KNOWN_KINDS: [(&str, ManifestKind, &str); 9] = [
     (
         "ClusterProfile",
         ManifestKind::Profile(ProfileScope::Cluster),
@@ -63,6 +65,7 @@ const KNOWN_KINDS: [(&str, ManifestKind, &str); 8] = [
     ("Cluster", ManifestKind::Cluster, TOWLINE_API_VERSION),
     ("HealthRule", ManifestKind::HealthRule, TOWLINE_API_VERSION),
     ("Rollout", ManifestKind::Rollout, TOWLINE_API_VERSION),
+    ("Window", ManifestKind::Window, TOWLINE_API_VERSION),
 ];
 
 impl ManifestKind {
@@ -114,6 +117,7 @@ impl ManifestKind {
             Self::Cluster => documents::decode_cluster(&mut fields).map(ManifestObject::Cluster),
             Self::Classifier => classifier::decode(&mut fields).map(ManifestObject::Classifier),
             Self::Rollout => rollout::decode(&mut fields).map(ManifestObject::Rollout),
+            Self::Window => window::decode(&mut fields).map(ManifestObject::Window),
             Self::TemplateResource => {
                 // It may have any fields, so none is refused as unknown.
                 return documents::decode_template_resource(document, &mut fields)
@@ -137,6 +141,7 @@ impl ManifestKind {
             Self::Cluster => metadata::read_name(metadata).map(ObjectId::Cluster),
             Self::Classifier => metadata::read_name(metadata).map(ObjectId::Classifier),
             Self::Rollout => metadata::read_name(metadata).map(ObjectId::Rollout),
+            Self::Window => metadata::read_name(metadata).map(ObjectId::Window),
             Self::ConfigMap | Self::TemplateResource => {
                 documents::read_id(document, metadata).map(ObjectId::Document)
             }

@@ -73,6 +73,7 @@ fn decode_stage(fields: &mut Mapping) -> Option<RolloutStage> {
             .unwrap_or_default(),
         soak: fields.optional("soak", |field| field.duration(0)),
         timeout: fields.optional("timeout", |field| field.duration(1)),
+        offline_timeout: fields.optional("offlineTimeout", |field| field.duration(1)),
         max_update: fields.optional("maxUpdate", Field::parse),
         approval: fields.or_default("approval", |field| {
             field.variant(&[Approval::Automatic, Approval::Manual])

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use towline_model::{Plan, Release, ReleaseContent};
 
 /// The key of a chart's release, or the ids of the objects in a release of `policyRefs`.
-pub(super) fn items_of(release: &Release) -> Vec<String> {
+pub fn items_of(release: &Release) -> Vec<String> {
     match &release.content {
         ReleaseContent::Chart { .. } => vec![release.key.to_string()],
         ReleaseContent::Objects(objects) => objects.by_id().keys().cloned().collect(),

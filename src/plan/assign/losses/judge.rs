@@ -148,7 +148,10 @@ impl ItemFacts {
 
         let introduced_by = placement.and_then(|placement| placement.introduced_by.get(item));
         let is_undone = match (introduced_by, profiles.get(&loss.profile)) {
-            (Some(&revision), Some(state)) => revision > state.history.target,
+            (Some(&revision), Some(state)) => {
+                let put_back = state.history.put_back_revision(&input.cluster.name);
+                revision > put_back.unwrap_or(state.history.target)
+            }
             _ => false,
         };
         Self {

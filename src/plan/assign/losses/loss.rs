@@ -51,7 +51,7 @@ impl Loss {
     }
 
     /// The items that are lost.
-    pub(super) fn items(&self) -> Vec<String> {
+    pub(crate) fn items(&self) -> Vec<String> {
         if self.key.is_resources() {
             self.objects.clone()
         } else {

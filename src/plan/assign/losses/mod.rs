@@ -18,5 +18,6 @@ mod loss;
 
 pub(super) use compare::{deferred, immediate};
 pub(super) use introductions::record_introductions;
+pub(super) use items::items_of;
 pub(super) use judge::Judgement;
 pub use loss::{Loss, LossExtent, LossVerdict};

@@ -64,7 +64,13 @@ pub fn random_event(fleet: &mut Fleet, random: &mut StdRng) -> Option<Consequenc
             fleet.documents = vec![config_map("objects", &pods(&[pod_name]))];
         }
         (21, _) => fleet.add_site(RINGS[profile_index]),
-        (22..24, _) => fleet.sites[site].is_paused ^= true,
+        (22, _) => fleet.sites[site].controls.is_paused ^= true,
+        (23, _) => {
+            let pinned = &mut fleet.sites[site].controls.pinned_profiles;
+            if !pinned.remove(&name) {
+                pinned.insert(name);
+            }
+        }
         (24, Some(state)) => state.history.paused ^= true,
         (25..30, Some(state)) => {
             if state.approve().is_ok() {
@@ -72,11 +78,7 @@ pub fn random_event(fleet: &mut Fleet, random: &mut StdRng) -> Option<Consequenc
             }
         }
         (30 | 97..100, Some(_)) => fleet.undo(name.as_str()),
-        (31, Some(state)) => {
-            if state.retry(fleet.clock.now).is_ok() {
-                state.mark_seen(&state.current_content(&fleet.documents));
-            }
-        }
+        (31, Some(_)) => _ = fleet.retry(name.as_str()),
         (32..34, _) => fleet.restart_hub(),
         (34..36, _) => fleet.sites[site].is_faulty ^= true,
         (36..40, _) => fleet.sites[site].connected = false,
@@ -127,7 +129,7 @@ fn random_stage(random: &mut StdRng, ring: &str) -> Value {
 }
 
 /// All profiles draw from the same two releases and the same objects, so they often conflict.
-fn random_profile(random: &mut StdRng, index: usize) -> Profile {
+pub fn random_profile(random: &mut StdRng, index: usize) -> Profile {
     let versions = [
         "1.0.0",
         "2.0.0",

@@ -20,7 +20,7 @@ pub fn check(fleet: &Fleet, plans_before: &[Arc<Plan>]) -> u64 {
             if site.plan.assignment.release(key).is_some() {
                 continue;
             }
-            assert!(!site.is_paused, "{key} went from a paused cluster");
+            assert!(!site.controls.is_paused, "{key} went from a paused cluster");
             let is_listed = listed_releases(fleet, site).contains(key);
             assert!(!is_listed, "{key} went although a profile lists it");
             removals += 1;

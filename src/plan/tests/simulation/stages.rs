@@ -9,7 +9,7 @@ use towline_model::{ClusterProgress, Plan, ProfileName, RolloutProgress};
 
 use super::events::RevisionId;
 use crate::tests::fleet::Fleet;
-use crate::{MemberCondition, ProfileState};
+use crate::{MemberCondition, ProfileState, RolloutMember};
 
 /// Keeps its own record of each rollout.
 #[derive(Default)]
@@ -37,8 +37,8 @@ struct RolloutSnapshot<'a> {
     plans_before: &'a [Arc<Plan>],
     state: &'a ProfileState,
     progress: &'a RolloutProgress,
-    /// The condition of each site, or `None` where the profile does not apply.
-    conditions: Vec<Option<MemberCondition>>,
+    /// Each site as a member, or `None` where the profile does not apply.
+    members: Vec<Option<RolloutMember>>,
     /// Whether the event started the rollout.
     is_new: bool,
 }
@@ -73,7 +73,11 @@ impl StageChecker {
                 plans_before,
                 state,
                 progress,
-                conditions: fleet.sites.iter().map(|s| s.condition(name)).collect(),
+                members: fleet
+                    .sites
+                    .iter()
+                    .map(|site| site.as_member(state, fleet.clock.now))
+                    .collect(),
                 is_new: !self.records.contains_key(&revision),
             };
 
@@ -98,15 +102,16 @@ impl StageChecker {
 impl RolloutRecord {
     fn observe(&mut self, rollout: &RolloutSnapshot, index: usize) {
         let site = &rollout.fleet.sites[index];
-        let condition = &rollout.conditions[index];
+        let member = rollout.members[index].as_ref();
+        let condition = member.map(|member| &member.condition);
         let has_joined_late = rollout.revision_before(index).is_none() && !rollout.is_new;
-        let is_away = !site.connected || site.is_exempt(rollout.profile_name());
-        if is_away || has_joined_late || condition.is_none() {
+        let is_away = member.is_none_or(|member| !member.takes_turn());
+        if is_away || has_joined_late {
             self.excused.insert(index);
         }
 
         let has_target = rollout.has_target(index);
-        if has_target && *condition == Some(MemberCondition::Healthy) {
+        if has_target && condition == Some(&MemberCondition::Healthy) {
             let now = rollout.fleet.clock.now;
             self.healthy_since.entry(index).or_insert(now);
         }
@@ -174,10 +179,11 @@ impl RolloutSnapshot<'_> {
         self.has_target(site) && self.revision_before(site).is_some_and(|old| old != target)
     }
 
-    /// A paused site may have been started long before the revision reached its plan.
+    /// A paused or pinned site may have been started long before the revision reached its plan.
     fn is_or_was_paused(&self, site: usize) -> bool {
         let placement_before = &self.plans_before[site].placements[self.profile_name()];
-        self.fleet.sites[site].is_paused
+        self.fleet.sites[site].controls.is_paused
+            || placement_before.is_pinned
             || placement_before.behind_reason == "the cluster is paused"
     }
 
@@ -189,7 +195,7 @@ impl RolloutSnapshot<'_> {
     /// The sites of one stage to which the profile applies.
     fn members_of(&self, stage_index: usize) -> BTreeSet<usize> {
         (0..self.fleet.sites.len())
-            .filter(|&site| self.conditions[site].is_some() && self.stage_of(site) == stage_index)
+            .filter(|&site| self.members[site].is_some() && self.stage_of(site) == stage_index)
             .collect()
     }
 }
