@@ -119,6 +119,8 @@ fn a_release_follows_the_clusters_labels_and_every_command_shows_its_health() {
         "message": "",
         "revision": 1,
         "rolling": false,
+        "pinned": 0,
+        "behind": 0,
     });
     assert_eq!(hub.get("profile web")["status"], expected_status);
     let release = hub.get("release web --cluster edge --profile web -l ring=b");

@@ -76,6 +76,7 @@ const PERMISSIONS: &[Permission] = &[
             "ResetCluster",
             "PauseClusters",
             "ResumeClusters",
+            "PinProfile",
             "JudgeApplicants",
             "SteerRollout",
             "CreateToken",

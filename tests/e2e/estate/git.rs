@@ -314,6 +314,11 @@ fn the_example_pipeline_checks_applies_prunes_and_waits() {
         b"",
     )
     .ok();
+    // The example's Rollout needs a canary, and soaks for longer than a test should take.
+    hub.run("label cluster site-0 ring=canary").ok();
+    let rollout_path = fleet_folder.join("rollout.yaml");
+    let rollout = std::fs::read_to_string(&rollout_path).unwrap();
+    std::fs::write(&rollout_path, rollout.replace("soak: 5m", "soak: 1s")).unwrap();
     let deploy = |step, max_removals| run_deploy_script(&hub, pipeline.path(), step, max_removals);
 
     // `check` changes nothing.
