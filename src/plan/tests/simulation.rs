@@ -53,11 +53,11 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
         fleet.stored = None;
     }
     fleet.apply(&[profile("p", &[("a", "1.0.0")])]);
-    fleet.rollouts = vec![random_rollout(&mut random)];
-    if seed % 10 > 7 {
-        // Without stages every edit completes, which leaves more revisions to undo.
-        fleet.rollouts.clear();
+    if seed % 6 > 2 {
+        // A profile with a completed revision can take over from another, and be undone.
+        fleet.apply(&[profile("q", &[("b", "1.0.0")])]);
     }
+    fleet.rollouts = vec![random_rollout(&mut random)];
     fleet.store_profile(profile("p", &[("a", "2.0.0")]));
 
     for event in 0..EVENTS_PER_HISTORY {
@@ -149,12 +149,6 @@ fn simulate_every_second_seed(first_seed: u64) {
         2 * removals > histories,
         "only {removals} removals were checked"
     );
-}
-
-/// This seed reaches the case only as long as `events` draws its random numbers in the same order.
-#[test]
-fn a_prerequisite_that_takes_the_release_of_its_deleted_dependent_stays() {
-    simulate(24_950, &mut Coverage::default());
 }
 
 #[test]
