@@ -219,7 +219,13 @@ fn an_agent_blocks_a_release_that_needs_an_unknown_capability_and_names_it() {
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
     assert_eq!(
         hub.get("cluster edge")["status"]["agent"]["capabilities"],
-        json!(["helm-release", "preview", "remedy", "service-account", "window"])
+        json!([
+            "helm-release",
+            "preview",
+            "remedy",
+            "service-account",
+            "window"
+        ])
     );
 }
 

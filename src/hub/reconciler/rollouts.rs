@@ -75,6 +75,7 @@ impl Reconciler {
             name: cluster.name.clone(),
             labels: cluster.all_labels(),
             last_heard: contact.last_heard,
+            receipt_made: cluster.receipt.map(|receipt| receipt.made),
             is_paused: cluster.attributes.paused,
         };
         let snapshot = self.connectivity.snapshot_with(row, &contact);

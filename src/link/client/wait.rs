@@ -247,7 +247,12 @@ async fn check_profile(
         profile.unreachable
     );
     let unsettled = unsettled_releases(client, name, scope).await?;
-    let details = describe_releases(&unsettled);
+    let mut details = describe_releases(&unsettled);
+    if details.is_empty() {
+        details.push(format!(
+            "the others run an earlier revision; `towline rollout status {name}` says why"
+        ));
+    }
     Ok(Some(Unmet { summary, details }))
 }
 

@@ -133,12 +133,12 @@ impl RevisionHistory {
     /// Adds a revision, makes it the target and starts its rollout.
     pub fn start_revision(&mut self, content: RevisionContent, cause: String, actor: Actor) {
         let number = self.revisions.last().map_or(1, |last| last.number + 1);
-        let halt_reason = self.progress.take().and_then(|last| last.halt_reason);
+        let last_progress = self.progress.take().unwrap_or_default();
         if let Some(previous) = self.target_mut()
             && previous.outcome == RevisionOutcome::Started
         {
             let mut ending = format!("revision {number} came first");
-            if let Some(reason) = halt_reason {
+            if let Some(reason) = last_progress.halt_reason {
                 ending = format!("{reason}; then revision {number} came");
             }
             previous.end(RevisionOutcome::Superseded, ending, actor.now);
@@ -162,7 +162,11 @@ impl RevisionHistory {
         revision.edit_kept_inputs(|_| {});
         self.revisions.push(revision);
         self.target = number;
-        self.progress = Some(RolloutProgress::default());
+        self.progress = Some(RolloutProgress {
+            // The new revision includes the changes that waited for a Rollout.
+            lost_rollout: last_progress.lost_rollout,
+            ..RolloutProgress::default()
+        });
     }
 
     /// Ends the rollout at `now`, so that the target is for every cluster, and prunes the history.

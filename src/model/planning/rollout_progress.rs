@@ -106,7 +106,8 @@ pub enum ClusterProgress {
     },
     /// The cluster is healthy, and has to stay so for the stage's soak time.
     Soaking {
-        /// When the cluster entered this state, in Unix seconds by the hub's clock.
+        /// When the cluster entered this state, in Unix seconds by the hub's clock. For a site that
+        /// is served by bundles, it is when its receipt was made.
         since: i64,
         /// How many times the cluster has fallen back from here to `Moving`.
         relapses: u32,

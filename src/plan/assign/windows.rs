@@ -64,6 +64,8 @@ impl WindowPlanner<'_> {
                 .collect(),
             ..WindowRules::default()
         };
+        let lingering = self.lingering_windows(&rules.windows, profiles);
+        rules.windows.extend(lingering);
         for &name in profiles {
             if !rules.govern(name) {
                 continue;
@@ -77,6 +79,33 @@ impl WindowPlanner<'_> {
             }
         }
         rules
+    }
+
+    /// Returns the windows that no longer govern a stopped profile, each for those profiles alone.
+    /// They stay until the stop ends, since a change that waits for one would otherwise go ahead.
+    fn lingering_windows(
+        &self,
+        current: &[AssignedWindow],
+        profiles: &BTreeSet<&ProfileName>,
+    ) -> Vec<AssignedWindow> {
+        let mut lingering = Vec::new();
+        for old in &self.input.previous.assignment.windows.windows {
+            let mut stopped = BTreeSet::new();
+            for &name in profiles {
+                let mut same_windows = current.iter().filter(|new| new.name == old.name);
+                let still_governs = same_windows.any(|new| new.governs(name));
+                if old.governs(name) && !still_governs && self.is_stopped(name) {
+                    stopped.insert(name.clone());
+                }
+            }
+            if !stopped.is_empty() {
+                lingering.push(AssignedWindow {
+                    profiles: Some(stopped),
+                    ..old.clone()
+                });
+            }
+        }
+        lingering
     }
 
     /// Returns `None` if the window governs none of the cluster's `profiles`.
@@ -130,13 +159,15 @@ impl WindowPlanner<'_> {
             overrides: self.overrides_before_change(name),
             ..ChangeTiming::default()
         };
-        // Without windows the revision is left out, so that more clusters share one plan.
-        if rules.govern(name)
-            && let Some(revision) = placements.get(name).and_then(|one| one.revision)
-        {
-            let last = self.input.previous.placements.get(name);
+        let Some(revision) = placements.get(name).and_then(|one| one.revision) else {
+            return timing;
+        };
+        let last = self.input.previous.placements.get(name);
+        // A freeze may come after the undo, and before the site has carried that out.
+        timing.is_rollback = last.is_some_and(|last| last.revision > Some(revision));
+        // The revision is left out where it can be, so that more clusters share one plan.
+        if timing.is_rollback || rules.govern(name) {
             timing.revision = revision;
-            timing.is_rollback = last.is_some_and(|last| last.revision > Some(revision));
         }
         timing
     }

@@ -67,7 +67,7 @@ impl ProfileState {
         };
 
         let mut actions = RolloutActions::default();
-        let groups = group_by_stage(&self.policy, fleet);
+        let groups = group_by_stage(self, fleet);
         self.update_clusters(&mut progress, &groups, clock, &mut actions);
         self.halt_if_too_many_failed(&mut progress, members.len(), &mut actions);
         if !self.is_stopped(&progress) {

@@ -53,10 +53,13 @@ pub(super) fn describe_cause(
     }
 
     for (request, chart) in changed_pins(old, &new.pins).take(MAX_CHANGES_NAMED) {
-        causes.push(format!(
-            "{} {} is now {}",
-            request.name, request.version, chart.version
-        ));
+        let (name, version) = (&request.name, &chart.version);
+        let old_chart = old.pinned_chart(request);
+        if old_chart.is_some_and(|old_chart| old_chart.version == *version) {
+            causes.push(format!("the chart {name} {version} has other content"));
+        } else {
+            causes.push(format!("{name} {} is now {version}", request.version));
+        }
     }
     one_line(&causes.join("; "), MAX_CAUSE_BYTES)
 }

@@ -121,8 +121,9 @@ impl ProgressCheck<'_> {
         let Some(problem) = self.member.condition.problem() else {
             return Some(match self.stage.soak_seconds {
                 0 => ClusterProgress::Done,
+                // A receipt may have travelled for weeks, which shows nothing of the site's health.
                 _ => ClusterProgress::Soaking {
-                    since: now,
+                    since: self.member.receipt_made.unwrap_or(now),
                     relapses,
                 },
             });
@@ -159,7 +160,8 @@ impl ProgressCheck<'_> {
         let Some(problem) = self.member.condition.problem() else {
             // The clock alone does not end a soak: the agent must be heard after its end.
             let soak_end = since + self.stage.soak_seconds;
-            let was_heard = self.member.last_heard.is_some_and(|time| time > soak_end);
+            let last_word = self.member.receipt_made.or(self.member.last_heard);
+            let was_heard = last_word.is_some_and(|time| time > soak_end);
             return was_heard.then_some(ClusterProgress::Done);
         };
 

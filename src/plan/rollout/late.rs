@@ -136,10 +136,20 @@ impl ProfileState {
                 actions.has_put_back |= late.is_put_back;
                 let message = format!("{name}: {}", describe_late_failure(&late));
                 actions.add_warning("LateClusterFailed", message);
+                self.note_late_failure_in_history();
             }
             self.history.late.insert(name, late);
         }
         actions
+    }
+
+    fn note_late_failure_in_history(&mut self) {
+        const NOTE: &str = "; it then failed where it arrived late";
+        if let Some(target) = self.history.target_mut()
+            && !target.ending.ends_with(NOTE)
+        {
+            target.ending += NOTE;
+        }
     }
 
     fn next_late_progress(

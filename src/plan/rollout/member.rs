@@ -18,6 +18,8 @@ pub struct RolloutMember {
     pub is_offline: bool,
     /// When the hub last had a report or a receipt from it, in Unix seconds. `None` if it never has.
     pub last_heard: Option<i64>,
+    /// When its last receipt was made, by the site's clock. `None` unless it `is_offline`.
+    pub receipt_made: Option<i64>,
     /// Whether it would take no change now, so that the rollout passes it over. That is so if it is
     /// paused, pinned or held, or if another profile owns one of this profile's releases there.
     pub is_exempt: bool,
@@ -31,6 +33,7 @@ pub struct MemberFacts {
     pub name: ClusterName,
     pub labels: Labels,
     pub last_heard: Option<i64>,
+    pub receipt_made: Option<i64>,
     pub is_paused: bool,
 }
 
@@ -95,6 +98,7 @@ impl RolloutMember {
             connected: snapshot.connected,
             is_offline,
             last_heard: facts.last_heard,
+            receipt_made: facts.receipt_made.filter(|_| is_offline),
             is_exempt,
             window_opens: 0,
             condition,

@@ -1,12 +1,15 @@
 //! Walks through a rollout's stages in order: it starts the clusters for which there is room, and
 //! stops at the first stage that the later ones must wait for.
 
-use towline_model::{ClusterName, ClusterProgress, CountOrPercent, RolloutGate, RolloutProgress};
+use towline_model::{
+    ClusterName, ClusterProgress, CountOrPercent, RolloutGate, RolloutProgress, SyncMode,
+};
 
 use super::advance::RolloutFleet;
 use super::cluster_progress::{RolloutClock, started_at};
 use super::member::RolloutMember;
 use super::policy::{PolicyStage, RolloutPolicy};
+use super::state::ProfileState;
 
 /// One stage, with the clusters that belong to it.
 pub(super) struct StageMembers<'a> {
@@ -16,18 +19,22 @@ pub(super) struct StageMembers<'a> {
     pub is_canary: bool,
     /// Whether the stage's selector matches no cluster at all, with or without the profile.
     pub is_unmatched: bool,
+    /// Whether the profile is `OneTime`, so that the clusters which have it are not members.
+    pub is_one_time: bool,
 }
 
-/// Sorts the members into the stages of `policy`.
+/// Sorts the members into the stages of the profile.
 pub(super) fn group_by_stage<'a>(
-    policy: &'a RolloutPolicy,
+    state: &'a ProfileState,
     fleet: &RolloutFleet<'a>,
 ) -> Vec<StageMembers<'a>> {
+    let policy = &state.policy;
     let empty_group = |stage| StageMembers {
         stage,
         members: Vec::new(),
         is_canary: false,
         is_unmatched: false,
+        is_one_time: state.profile.spec.sync_mode == SyncMode::OneTime,
     };
     let mut groups: Vec<_> = policy.stages.iter().map(empty_group).collect();
     for member in fleet.members {
@@ -179,9 +186,10 @@ impl StageWalk<'_> {
     /// Whether the stage is empty, and that may be a mistake. If its selector finds clusters that
     /// only lack the profile, it is none, once another stage has proved the revision.
     fn lacks_clusters(&self, group: &StageMembers<'_>) -> bool {
+        let needs_proof = !self.is_proven() && !group.is_one_time;
         group.members.is_empty()
             && !group.stage.selector.is_empty()
-            && (group.is_unmatched || !self.is_proven())
+            && (group.is_unmatched || needs_proof)
     }
 
     fn is_proven(&self) -> bool {

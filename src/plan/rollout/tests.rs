@@ -75,6 +75,7 @@ fn member(name: &str, ring: &str, observed: Observed, now: i64) -> RolloutMember
         is_offline: false,
         window_opens: 0,
         last_heard: Some(last_heard),
+        receipt_made: None,
         is_exempt: matches!(observed, Observed::Exempt),
         condition,
     }

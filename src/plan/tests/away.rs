@@ -44,6 +44,26 @@ fn a_ships_receipt_opens_the_next_stage_weeks_later() {
 }
 
 #[test]
+fn a_ships_soak_goes_by_when_its_receipts_were_made() {
+    let canary = selector("ring", "canary");
+    let stage = json!({"name": "canary", "clusterSelector": canary, "soak": "1d"});
+    let mut fleet = staged_fleet(&json!({"stages": [stage]}));
+    make_ship(&mut fleet, 0);
+    set_version(&mut fleet, "2.0.0");
+    fleet.visit(0);
+
+    // This receipt was made a moment after the first, and took two days to arrive.
+    fleet.wait(2 * DAY);
+    fleet.sites[0].receipt_delay = 2 * DAY;
+    fleet.visit(0);
+    assert_eq!(fleet.major_versions(), "2 1 1 1");
+
+    fleet.sites[0].receipt_delay = 0;
+    fleet.visit(0);
+    assert_eq!(fleet.major_versions(), "2 2 2 2");
+}
+
+#[test]
 fn a_ship_fails_by_a_bad_receipt_at_once_and_by_silence_after_thirty_days() {
     let mut fleet = fleet_with_canary_ship();
     set_version(&mut fleet, BROKEN_VERSION);

@@ -229,7 +229,18 @@ fn a_rollout_that_goes_with_the_same_change_spreads_nothing() {
     let expected = RolloutGate::RolloutLost("all".to_owned());
     assert_eq!(gate(&mut fleet), Some(expected));
 
+    fleet.chart_versions.push("3.0.0");
+    set_version(&mut fleet, "3.0.0");
+    assert_eq!(fleet.major_versions(), "1 1 1 1");
+
     fleet.profile_state("p").approve().unwrap();
     fleet.reconcile();
-    assert_eq!(fleet.major_versions(), "2 2 2 2");
+    assert_eq!(fleet.major_versions(), "3 3 3 3");
+}
+
+#[test]
+fn a_canary_that_one_time_has_finished_with_is_not_waited_for() {
+    let mut fleet = staged_fleet(&json!({}));
+    apply_fields(&mut fleet, &json!({"syncMode": "OneTime"}));
+    assert_eq!(gate(&mut fleet), None);
 }

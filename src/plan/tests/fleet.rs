@@ -28,6 +28,8 @@ pub struct Site {
     pub reported: ReleaseStatuses,
     pub connected: bool,
     pub last_heard: i64,
+    /// For how many seconds its last receipt has travelled.
+    pub receipt_delay: i64,
     /// Whether it is served by bundles. A run of its agent then stands for a receipt.
     pub is_offline: bool,
     pub controls: ClusterControls,
@@ -83,6 +85,7 @@ impl Site {
             name: self.cluster.name.clone(),
             labels: self.cluster.labels.clone(),
             last_heard: Some(self.last_heard),
+            receipt_made: Some(self.last_heard - self.receipt_delay),
             is_paused: self.controls.is_paused,
         };
         self.with_snapshot(|snapshot| RolloutMember::of(state, snapshot, facts, now))
@@ -224,6 +227,7 @@ impl Fleet {
             reported: ReleaseStatuses::new(),
             connected: true,
             last_heard: self.clock.now,
+            receipt_delay: 0,
             is_offline: false,
             controls: ClusterControls::default(),
             has_unstaged_move: false,

@@ -108,6 +108,27 @@ fn a_pin_stops_a_change_that_waits_for_its_window() {
     fleet.sites[0].controls.pinned_profiles = [name()].into();
     fleet.reconcile();
     assert!(waits_at_three(&fleet));
+
+    fleet.windows.clear();
+    for _ in 0..2 {
+        fleet.replan();
+        assert!(waits_at_three(&fleet));
+    }
+    fleet.sites[0].controls.pinned_profiles.clear();
+    fleet.reconcile();
+    assert_eq!(fleet.sites[0].plan.assignment.windows, Default::default());
+}
+
+#[test]
+fn an_undo_stays_a_rollback_when_a_window_comes_after_it() {
+    let mut fleet = Fleet::of_one();
+    set_version(&mut fleet, "1.0.0");
+    set_version(&mut fleet, "2.0.0");
+    fleet.undo("p");
+    fleet.windows = vec![night(&json!({}))];
+    fleet.reconcile();
+    let timing = &fleet.sites[0].plan.assignment.releases[0].options.timing;
+    assert_eq!((timing.is_rollback, timing.revision), (true, 1));
 }
 
 #[test]

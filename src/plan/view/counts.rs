@@ -40,10 +40,7 @@ impl ProfileCounts {
             |release: &ReleaseSummary| placement.is_pinned && release.awaited_window().is_some();
         let is_applied = (placement.is_pinned || placement.behind_reason.is_empty())
             && releases().all(|release| release.state == ReleaseState::Applied || is_kept(release));
-        let runs_well = |release: &ReleaseSummary| match release.report {
-            Some(report) if is_kept(release) => report.health == Health::Healthy,
-            _ => release.health == Health::Healthy,
-        };
+        let runs_well = |release: &ReleaseSummary| release.health == Health::Healthy;
         let is_healthy = is_applied && cluster.connected && releases().all(runs_well);
         let has_failed = releases().any(ReleaseSummary::has_failed);
         let is_degraded = !has_failed && releases().any(is_applied_but_degraded);

@@ -165,8 +165,10 @@ impl<'a> ClusterSnapshot<'a> {
             health = Health::Progressing;
             message = "waiting for the agent to receive the changed HealthRules";
         }
-        // The health of the version before says nothing about this one.
-        if state == ReleaseState::Pending && health == Health::Healthy {
+        // The health of the version before says nothing about this one. But that version may be
+        // what runs for weeks, if the change waits for a window.
+        let awaits_window = current_report.is_some_and(|report| report.window.is_some());
+        if state == ReleaseState::Pending && health == Health::Healthy && !awaits_window {
             health = Health::Progressing;
         }
         ReleaseSummary {

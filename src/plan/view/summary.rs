@@ -133,6 +133,7 @@ impl ReleaseSummary<'_> {
             }
             ReleaseState::Applied | ReleaseState::Orphaned => self.health,
             ReleaseState::Failed | ReleaseState::Blocked => Health::Degraded,
+            _ if self.awaited_window().is_some() => self.health,
             ReleaseState::Pending
             | ReleaseState::Applying
             | ReleaseState::Removing

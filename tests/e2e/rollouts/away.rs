@@ -30,6 +30,7 @@ fn a_paused_site_that_breaks_later_is_put_back_and_the_rollout_shows_it() {
     assert_eq!(status["stages"][1]["failed"], 1);
     assert_eq!(shops.versions(), ["2.0.0", "2.0.0", "1.0.0"]);
     assert_eq!(hub.count_events("LateClusterFailed"), 1);
+    assert_contains(hub.run("rollout history web").ok(), "where it arrived late");
 }
 
 #[test]
@@ -64,4 +65,8 @@ fn a_pinned_site_is_healthy_and_behind_until_it_is_unpinned() {
     assert_eq!(shops.versions()[1], "1.0.0");
     hub.run("unpin cluster site-1 --profile web").ok();
     assert_eq!(shops.versions(), ["2.0.0"; 3]);
+
+    hub.run("pin cluster site-1 --profile web").ok();
+    assert_contains(hub.run("rollout undo web").ok(), "paused or held: site-1");
+    assert_eq!(shops.versions(), ["1.0.0", "2.0.0", "1.0.0"]);
 }

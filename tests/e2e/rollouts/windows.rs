@@ -43,6 +43,8 @@ fn an_upgrade_waits_for_the_sites_own_night_with_the_hub_gone_and_drift_is_repai
     assert_eq!(status["state"], "Pending");
     assert_contains(&status["message"], "+05:30 (Asia/Kolkata)");
     assert!(status["window"]["opens"].is_string());
+    let cluster_health = || hub.get("cluster edge")["status"]["health"].clone();
+    eventually_eq(cluster_health, "Healthy");
 
     let config_map = site.path("configmaps/web");
     site.cluster.request("DELETE", &config_map, &Value::Null);
@@ -92,6 +94,71 @@ fn a_removal_waits_but_a_rollback_and_an_override_do_not() {
     hub.apply(&open_window());
     hub.wait("profile/web", "deleted");
     assert!(!exists(&site, "configmaps/web"));
+}
+
+#[test]
+fn a_pin_outlasts_the_window_that_its_change_waited_for_and_an_undo_outruns_a_later_one() {
+    let (hub, site, agent) = start_hub_and_agent();
+    hub.push(&app_chart("2.0.0"));
+    let web = |version| site.app_profile("web", version, &json!({}));
+    hub.apply_until_healthy(&web("1.0.0"));
+    hub.apply(&json!([closed_window(), web("2.0.0")]));
+    await_window(&hub, "web");
+
+    hub.run("pin cluster edge --profile web").ok();
+    hub.run("delete window night").ok();
+    hub.await_message("web", "has stopped it since");
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
+    hub.run("unpin cluster edge --profile web").ok();
+    eventually_eq(|| site.setting("web", "version"), "2.0.0");
+    hub.wait("profile/web", "healthy");
+
+    agent.stop();
+    hub.run("rollout undo web").ok();
+    hub.apply(&closed_window());
+    let _agent = site.start_agent(&hub.url());
+    eventually_eq(|| site.setting("web", "version"), "1.0.0");
+}
+
+#[test]
+fn a_rollout_or_a_window_that_governs_nothing_gets_a_warning() {
+    let hub = Hub::start(&[]);
+    let typo = json!({"matchLabels": {"env": "prdo"}});
+    let nightly = json!({"schedule": "0 2 * * *", "duration": "1h"});
+    let stages = json!([{"name": "all"}]);
+    for (kind, spec, expected) in [
+        (
+            "Rollout",
+            json!({"profile": "wbe", "stages": stages}),
+            "there is no profile wbe",
+        ),
+        (
+            "Rollout",
+            json!({"profileSelector": typo, "stages": stages}),
+            "matches no profile",
+        ),
+        (
+            "Window",
+            merged(&nightly, &json!({"clusterSelector": typo})),
+            "matches no cluster",
+        ),
+        (
+            "Window",
+            merged(&nightly, &json!({"profileSelector": typo})),
+            "matches no profile",
+        ),
+        (
+            "Window",
+            json!({"action": "Deny", "from": "2020-01-01", "to": "2020-01-02"}),
+            "it ended on 2020-01-02",
+        ),
+    ] {
+        let manifest = towline_manifest(kind, "idle", &spec).to_string();
+        hub.run_with_input("apply -f -", manifest.as_bytes())
+            .succeeds_saying(expected);
+    }
+    assert_contains(hub.run("get windows").ok(), "; ended");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use towline_link::wire::v1::{
 };
 use towline_model::text::counted;
 use towline_model::{
-    CLASSIFIER_API_VERSION, Classifier, Document, HealthRule, Rollout, Secret,
+    CLASSIFIER_API_VERSION, Calendar, Classifier, Document, HealthRule, Rollout, Secret,
     TEMPLATE_RESOURCE_ANNOTATION, TOWLINE_API_VERSION, TOWLINE_GROUP, Window, WindowTimes,
     metadata_json,
 };
@@ -65,7 +65,7 @@ pub async fn objects(hub: &Hub, request: ListObjectsRequest) -> Result<Vec<ListO
     let mut objects = match request.kind.as_str() {
         Classifier::KIND => classifiers(&mut tx).await?,
         Rollout::KIND => rollouts(&mut tx).await?,
-        Window::KIND => windows(&mut tx).await?,
+        Window::KIND => windows(&mut tx, hub.clock.now()).await?,
         ApplySet::KIND => sets(&mut tx).await?,
         "" => template_resources(&mut tx).await?,
         kind => documents_of_kind(&mut tx, kind).await?,
@@ -154,7 +154,7 @@ async fn rollouts(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
     Ok(objects)
 }
 
-async fn windows(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
+async fn windows(tx: &mut Tx, now: i64) -> Result<Vec<ListedObject>> {
     let rows = tx.rows();
     let mut objects = Vec::new();
     for window in tx.objects::<Window>().await? {
@@ -171,8 +171,9 @@ async fn windows(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
         };
 
         let clusters = counted(matched, "cluster");
+        let state = Calendar::of(&window.in_zone(""))?.describe_state(now);
         let summary = format!(
-            "{:?} {:?} {times}, on {clusters}",
+            "{:?} {:?} {times}, on {clusters}; {state}",
             spec.action, spec.subject
         );
         let manifest = json!({

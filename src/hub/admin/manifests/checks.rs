@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use towline_model::text::{list_at_most, one_line};
 use towline_model::{
     Classifier, DocumentId, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Profile,
-    ProfileName, Rollout, manifest,
+    ProfileName, Rollout, Window, manifest,
 };
 use towline_plan::SecretExposure;
 
 use super::decode::MAX_WARNINGS;
+use super::idle_rules::{rollout_warning, window_warning};
 use super::prepare::ObjectsByKind;
 use crate::error::{ManifestError, Result};
-use crate::reconciler::Fleet;
+use crate::reconciler::{Change, Fleet};
 use crate::store::Tx;
 
 const MAX_LABELS_IN_WARNING: usize = 5;
@@ -64,6 +65,31 @@ pub async fn check_stored_objects(
     exposures.retain(|exposure| is_involved(objects, exposure));
     warnings.extend(exposures.iter().take(MAX_WARNINGS).map(exposure_warning));
     Ok(())
+}
+
+/// Warns of the applied Rollouts, and of the `changed_windows`, that govern nothing.
+pub fn idle_rule_warnings(
+    change: &Change,
+    before: &Fleet,
+    applied: &Applied<'_>,
+    changed_windows: &[&Window],
+) -> Vec<String> {
+    let rollouts = &applied.objects.rollouts;
+    if rollouts.is_empty() && changed_windows.is_empty() {
+        return Vec::new();
+    }
+    let profiles = profiles_after(before, applied, &BTreeSet::new());
+    let profiles: Vec<_> = profiles.into_values().collect();
+
+    let mut warnings = Vec::new();
+    for rollout in rollouts {
+        warnings.extend(rollout_warning(rollout, &profiles));
+    }
+    for window in changed_windows {
+        warnings.extend(window_warning(window, &profiles, &change.tx, change.now()));
+    }
+    warnings.truncate(MAX_WARNINGS);
+    warnings
 }
 
 /// Returns the profiles that the hub has after the `apply`.

@@ -9,6 +9,7 @@ mod apply;
 mod checks;
 mod decode;
 mod delete;
+mod idle_rules;
 mod objects;
 mod prepare;
 mod save;

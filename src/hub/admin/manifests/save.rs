@@ -84,6 +84,8 @@ pub async fn save_manifests(
     windows::check_windows(change, manifests, &changed_windows).await?;
     checks::check_stored_objects(&mut change.tx, &fleet_before, &applied, &skipped, warnings)
         .await?;
+    let idle_rules = checks::idle_rule_warnings(change, &fleet_before, &applied, &changed_windows);
+    warnings.extend(idle_rules);
 
     saved.extend(pruned.into_iter().map(|id| SavedObject {
         id,

@@ -1,7 +1,7 @@
 //! The actions with which an operator steers a profile's rollout.
 
 use towline_link::wire::v1::{RolloutAction, SteerRolloutRequest, SteerRolloutResponse};
-use towline_model::text::counted;
+use towline_model::text::{counted, list_at_most};
 use towline_model::{Actor, Operator};
 use towline_plan::{ProfileState, RetryOutcome, RolloutMember, UndoOutcome};
 
@@ -12,6 +12,8 @@ use crate::error::Result;
 use crate::event::NO_CLUSTER;
 use crate::hub::Hub;
 use crate::reconciler::{Confirmation, Planning};
+
+const MAX_CLUSTERS_NAMED: usize = 10;
 
 /// Pauses, resumes, approves, promotes, undoes or retries a profile's rollout.
 pub async fn steer(
@@ -102,8 +104,8 @@ fn apply_action(
                 "promoted: revision {old_target} goes to every cluster, and waits for no window"
             ))
         }
-        RolloutAction::Undo => undo(state, None, actor),
-        RolloutAction::UndoTo => undo(state, Some(request.revision), actor),
+        RolloutAction::Undo => undo(state, None, members, actor),
+        RolloutAction::UndoTo => undo(state, Some(request.revision), members, actor),
         RolloutAction::Retry => retry(state, actor),
         RolloutAction::Unspecified => Err(CommandError::UnknownRolloutAction),
     }
@@ -125,6 +127,7 @@ fn resume(state: &mut ProfileState) -> Result<String, CommandError> {
 fn undo(
     state: &mut ProfileState,
     wanted: Option<u64>,
+    members: &[RolloutMember],
     actor: Actor,
 ) -> Result<String, CommandError> {
     let old_target = state.history.target;
@@ -132,13 +135,28 @@ fn undo(
     let target = state.history.target;
     Ok(match (outcome, wanted) {
         (UndoOutcome::Undone, _) => {
-            format!("undone: revision {target} is current again, in place of {old_target}")
+            let note = note_on_kept_clusters(members, target);
+            format!("undone: revision {target} is current again, in place of {old_target}{note}")
         }
         (UndoOutcome::AlreadyDone, Some(_)) => format!("unchanged: revision {target} is current"),
         (UndoOutcome::AlreadyDone, None) => format!(
             "already undone: revision {target} is current; going further back takes --to-revision"
         ),
     })
+}
+
+/// Names the clusters that an undo to `target` leaves on a later revision. It is empty if none is.
+fn note_on_kept_clusters(members: &[RolloutMember], target: u64) -> String {
+    let kept: Vec<_> = members
+        .iter()
+        .filter(|member| member.is_exempt && member.revision > Some(target))
+        .map(|member| &member.name)
+        .collect();
+    if kept.is_empty() {
+        return String::new();
+    }
+    let names = list_at_most(kept.iter(), MAX_CLUSTERS_NAMED);
+    format!("; these may keep the undone one, because they are pinned, paused or held: {names}")
 }
 
 fn retry(state: &mut ProfileState, actor: Actor) -> Result<String, CommandError> {

@@ -117,6 +117,16 @@ impl<'a> Calendar<'a> {
         matches!(self.openings, Openings::Once { end, .. } if end.as_second() <= now)
     }
 
+    /// Says whether the window is open at `now`, in Unix seconds, and when that next changes.
+    pub fn describe_state(&self, now: i64) -> String {
+        let now = Timestamp::from_second(now).unwrap_or_default();
+        match (self.open_until(now), self.next_opening(now)) {
+            (Some(end), _) => format!("open until {}", self.describe(end)),
+            (None, Some(start)) => format!("opens at {}", self.describe(start)),
+            (None, None) => "ended".to_owned(),
+        }
+    }
+
     /// Returns when the opening that covers `time` ends, or `None` if the window is closed then.
     pub(super) fn open_until(&self, time: Timestamp) -> Option<Timestamp> {
         let end = match &self.openings {

@@ -21,7 +21,8 @@ const MAX_SEARCH_STEPS: usize = 1_000;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WindowRules {
-    /// The windows for changes that select the cluster, in the order of their names.
+    /// The windows for changes that select the cluster, in the order of their names. After them
+    /// come those that have gone, but stay for a `stopped` profile.
     pub windows: Vec<AssignedWindow>,
     /// How often an operator has overridden the windows for each profile. See
     /// [`ChangeTiming::overrides`].
@@ -63,7 +64,8 @@ pub enum WindowTimes {
 sparse_struct! {
     /// What the windows need to know of the change that gave an entry its generation.
     pub struct ChangeTiming {
-        /// The revision of the profile that the entry is from. It is 0 if no window governed it.
+        /// The revision of the profile that the entry is from. It is 0 if no window governed it,
+        /// unless it is a rollback.
         pub revision: u64,
         /// Whether that revision came back because a later one was undone or has failed.
         pub is_rollback: bool,
@@ -157,6 +159,8 @@ pub fn wait_among(windows: &[&AssignedWindow], now: i64) -> Option<WindowWait> {
     let name = &obstacle.window.name;
     let subject = if obstacle.window.is_freeze {
         format!("the window {name} denies changes now")
+    } else if obstacle.is_over(now.as_second()) {
+        format!("the window {name} has ended, and blocks changes until it is deleted")
     } else {
         format!("waiting for the window {name}")
     };
