@@ -190,7 +190,7 @@ fn a_new_prerequisite_comes_with_the_rollout() {
 fn a_lower_tier_takes_a_release_stage_by_stage() {
     let mut fleet = Fleet::new(&["canary", "rest"]);
     let holder = profile("holder", &[("a", "1.0.0")]);
-    fleet.apply(&[holder.clone()]);
+    fleet.apply(std::slice::from_ref(&holder));
     fleet.apply(&[holder.clone(), profile("p", &[("a", "2.0.0")])]);
     fleet.rollouts = staged_fleet(&json!({})).rollouts;
 

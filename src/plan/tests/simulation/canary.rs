@@ -74,7 +74,8 @@ fn contents(plan: &Plan) -> BTreeMap<&ReleaseKey, &ReleaseContent> {
 fn simulate(seed: u64) -> u64 {
     let mut random = StdRng::seed_from_u64(seed);
     let mut fleet = Fleet::new(&["one", "one", "two", "two", "rest", "rest"]);
-    if seed % 8 > 0 {
+    if !seed.is_multiple_of(8) {
+        // Planning everything twice is slow, so only an eighth of these histories do.
         fleet.stored = None;
     }
     for (site, kind) in fleet.sites.iter_mut().zip(KINDS.iter().cycle()) {
