@@ -269,8 +269,7 @@ impl FleetGauges {
 /// has failed.
 fn rollout_phase(history: &RevisionHistory) -> Option<&'static str> {
     let Some(progress) = &history.progress else {
-        let mut late = history.late.values();
-        let has_failed = late.any(|one| one.revision == history.target && one.failure().is_some());
+        let has_failed = history.failed_late_clusters().next().is_some();
         return has_failed.then_some("failed");
     };
     Some(if progress.halt_reason.is_some() {

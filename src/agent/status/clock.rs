@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use towline_link::wire::CLOCK_SKEW_WARNING_SECONDS;
 use towline_model::text::format_age;
 
-/// Compares the site's clock with the last time that the hub has told it. Clones share that.
+/// Compares the site's clock with the hub's, as last heard. All clones of it share what was heard.
 #[derive(Clone, Default)]
 pub struct ClockCheck(watch::Sender<Option<HubTime>>);
 

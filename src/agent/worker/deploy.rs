@@ -137,12 +137,7 @@ impl Reconciler<'_> {
         let is_running = history.running_record().is_some();
         let governed = self.governed_deployment(release, &ledger, earlier_attempt, is_running);
         let governed = Box::pin(governed).await;
-        let closed_to = || {
-            governed
-                .as_ref()
-                .filter(|change| self.reason_to_wait(change).is_some())
-        };
-        if let Some(change) = closed_to() {
+        if let Some(change) = self.waiting_change(governed.as_ref()) {
             Box::pin(self.wait_for_window(change, &ledger, ReleaseState::Pending)).await;
             return Ok(PassOutcome::SurveyAgain);
         }
@@ -171,7 +166,7 @@ impl Reconciler<'_> {
         }
 
         // The window may have closed during the other waits.
-        if closed_to().is_some() {
+        if self.waiting_change(governed.as_ref()).is_some() {
             return Ok(PassOutcome::SurveyAgain);
         }
         match client.deploy(&mut ledger, release, history, source).await {

@@ -127,18 +127,13 @@ impl Reconciler<'_> {
         // Health that cannot be watched is no reason to hold up a removal.
         _ = self.track_objects(&ledger, Instant::now()).await;
         let governed = self.governed_removal(removal, &ledger);
-        let closed_to = || {
-            governed
-                .as_ref()
-                .filter(|change| self.reason_to_wait(change).is_some())
-        };
-        if let Some(change) = closed_to() {
+        if let Some(change) = self.waiting_change(governed.as_ref()) {
             Box::pin(self.wait_for_window(change, &ledger, ReleaseState::Removing)).await;
             return Ok(None);
         }
         Box::pin(self.wait_before_removal(removal, &ledger)).await;
         // The window may have closed during that wait.
-        if closed_to().is_some() {
+        if self.waiting_change(governed.as_ref()).is_some() {
             return Ok(None);
         }
         client.discovery_since = Instant::now();

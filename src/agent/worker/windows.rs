@@ -104,8 +104,16 @@ impl Reconciler<'_> {
         })
     }
 
+    /// Returns `change` if there is one, and it has to wait now.
+    pub(super) fn waiting_change<'c, 'r>(
+        &self,
+        change: Option<&'c GovernedChange<'r>>,
+    ) -> Option<&'c GovernedChange<'r>> {
+        change.filter(|change| self.reason_to_wait(change).is_some())
+    }
+
     /// Returns why the change has to wait now, or `None` if it may go ahead.
-    pub(super) fn reason_to_wait(&self, change: &GovernedChange) -> Option<WindowWait> {
+    fn reason_to_wait(&self, change: &GovernedChange) -> Option<WindowWait> {
         let stored = self.context.stored_assignment();
         let rules = &stored.assignment.windows;
         let timing = change.timing;

@@ -25,8 +25,8 @@ const DELETABLE_KINDS: [ObjectKind; 9] = [
 
 #[derive(clap::Args)]
 pub struct DeleteArgs {
-    /// profile, cluster, secret, configmap, healthrule, classifier, rollout, window or set, then one or
-    /// more names
+    /// profile, cluster, secret, configmap, healthrule, classifier, rollout, window or set, then
+    /// one or more names
     #[arg(
         value_name = "KIND NAME",
         required_unless_present = "files",

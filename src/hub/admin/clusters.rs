@@ -11,7 +11,7 @@ use towline_link::wire::v1::{
 };
 use towline_model::{ClusterName, Operator, ProfileName, TUNNEL_CAPABILITY, check_labels};
 
-use super::common::{ClusterArguments, find_cluster, format_labels};
+use super::common::{ClusterArguments, find_cluster, format_labels, replan_and_reread};
 use super::diff::preview_held_clusters;
 use super::forecast::{PlanComparer, release_change};
 use super::lists::release_messages;
@@ -244,12 +244,7 @@ async fn try_resume(
         }
         clusters.push(resumed);
     }
-    let names: Vec<_> = rows.iter().map(|row| row.cluster.name.clone()).collect();
-    change.replan(&names).await?;
-    let new_rows: Vec<_> = names
-        .iter()
-        .filter_map(|name| change.tx.row(name))
-        .collect();
+    let new_rows = replan_and_reread(&mut change, &rows).await?;
 
     let mut previews = Vec::new();
     let removals;

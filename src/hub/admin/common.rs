@@ -6,6 +6,7 @@ use std::sync::Arc;
 use towline_model::{LabelSelector, Labels};
 
 use crate::error::{CommandError, Result};
+use crate::reconciler::Change;
 use crate::store::{ClusterRow, Tx};
 
 /// Returns the named cluster's row, or an error that suggests a similar name.
@@ -16,6 +17,17 @@ pub fn find_cluster(tx: &Tx, name: &str) -> Result<Arc<ClusterRow>> {
     let rows = tx.rows();
     let known = rows.iter().map(|row| row.cluster.name.as_str());
     Err(CommandError::not_found("cluster", name, known).into())
+}
+
+/// Plans the clusters of `rows` again, and returns their new rows in the same order.
+pub async fn replan_and_reread(
+    change: &mut Change,
+    rows: &[Arc<ClusterRow>],
+) -> Result<Vec<Arc<ClusterRow>>> {
+    let names: Vec<_> = rows.iter().map(|row| row.cluster.name.clone()).collect();
+    change.replan(&names).await?;
+    let new_rows = names.iter().filter_map(|name| change.tx.row(name));
+    Ok(new_rows.collect())
 }
 
 /// The clusters that a command names or selects, or all of them.
@@ -36,7 +48,7 @@ impl ClusterArguments<'_> {
         if !self.selector.is_empty() {
             let selector: LabelSelector = self.selector.parse()?;
             let mut rows = tx.rows();
-            rows.retain(|row| selector.matches(&row.cluster.all_labels()));
+            rows.retain(|row| row.cluster.is_selected_by(&selector));
             if rows.is_empty() {
                 let selector = self.selector.to_owned();
                 return Err(CommandError::NoClusterMatches { selector }.into());

@@ -3,7 +3,7 @@
 use towline_link::wire::v1::{PinProfileRequest, PinProfileResponse, PinnedCluster};
 use towline_model::{Operator, ProfileName};
 
-use super::common::ClusterArguments;
+use super::common::{ClusterArguments, replan_and_reread};
 use super::forecast::{PlanComparer, release_change};
 use super::rollouts::find_profile;
 use crate::error::Result;
@@ -56,12 +56,7 @@ async fn try_pin(
         change.note(cluster.name.as_str(), reason, &message);
         change.tx.save_cluster(cluster);
     }
-    let names: Vec<_> = rows.iter().map(|row| row.cluster.name.clone()).collect();
-    change.replan(&names).await?;
-    let new_rows: Vec<_> = names
-        .iter()
-        .filter_map(|name| change.tx.row(name))
-        .collect();
+    let new_rows = replan_and_reread(&mut change, &rows).await?;
 
     let removals;
     if request.dry_run || rows.is_empty() {

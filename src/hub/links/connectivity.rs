@@ -107,15 +107,8 @@ impl Connectivity {
     pub fn snapshot_with<'a>(&self, row: &'a ClusterRow, contact: &Contact) -> ClusterSnapshot<'a> {
         let cluster = &row.cluster;
         let now = self.clock.now();
-        // No hour can be chosen for a bundle, so `bundle create` sees to those in another way.
-        let hub_enforces_windows = !row
-            .plan
-            .shared
-            .outline
-            .assignment
-            .windows
-            .windows
-            .is_empty()
+        // The hub can time only what it sends over a link. A bundle tells an old agent to refuse.
+        let hub_enforces_windows = row.plan.shared.outline.assignment.has_windows()
             && contact.connected
             && !cluster.agent.supports(WINDOW_CAPABILITY);
         ClusterSnapshot {

@@ -102,8 +102,7 @@ impl Reconciler {
     fn advance(&self, tx: &Tx, rollout: &mut ActiveRollout) -> RolloutActions {
         let has_match = |selector: &LabelSelector| {
             let rows = tx.rows();
-            let mut labels = rows.iter().map(|row| row.cluster.all_labels());
-            labels.any(|labels| selector.matches(&labels))
+            rows.iter().any(|row| row.cluster.is_selected_by(selector))
         };
         let fleet = RolloutFleet {
             members: &rollout.members,

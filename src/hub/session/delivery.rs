@@ -286,8 +286,8 @@ fn supports_all_releases(row: &ClusterRow, assignment: &Assignment) -> bool {
     let removals = assignment.removals.iter().map(|removal| &removal.requires);
     let mut required = releases.chain(removals).flatten();
     let agent = &row.cluster.agent;
-    let has_windows = !assignment.windows.windows.is_empty();
-    required.all(|name| agent.supports(name)) && (!has_windows || agent.supports(WINDOW_CAPABILITY))
+    let supports_windows = !assignment.has_windows() || agent.supports(WINDOW_CAPABILITY);
+    required.all(|name| agent.supports(name)) && supports_windows
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ const UNSUPPORTED_LANGUAGE_SCRIPT: &str =
 
 /// Encodes an assignment as the protobuf message `Assignment`.
 pub fn encode_assignment(assignment: &Assignment) -> Bytes {
-    let has_windows = !assignment.windows.windows.is_empty();
+    let has_windows = assignment.has_windows();
     let mut message = v1::Assignment {
         stamp: Some((&assignment.stamp).into()),
         releases: assignment.releases.iter().map(encode_release).collect(),

@@ -63,6 +63,11 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// Whether any window governs a profile of the cluster.
+    pub fn has_windows(&self) -> bool {
+        !self.windows.windows.is_empty()
+    }
+
     /// Returns the keys of the releases, and then those of the removals.
     pub fn keys(&self) -> impl Iterator<Item = &ReleaseKey> {
         let releases = self.releases.iter().map(|release| &release.key);

@@ -99,6 +99,12 @@ impl RevisionHistory {
             .filter(|_| late.is_put_back && late.revision == self.target)
     }
 
+    /// Returns the clusters that took the target after its rollout had ended, and failed on it.
+    pub fn failed_late_clusters(&self) -> impl Iterator<Item = (&ClusterName, &LateCluster)> {
+        let late = self.late.iter();
+        late.filter(|(_, late)| late.revision == self.target && late.failure().is_some())
+    }
+
     /// Returns the number of the oldest revision that undos can go back to.
     pub fn oldest_restorable(&self) -> Option<u64> {
         let oldest = self

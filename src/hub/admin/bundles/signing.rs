@@ -123,8 +123,8 @@ pub async fn sign(
     })
 }
 
-/// Makes an agent that cannot keep to windows refuse the changes that have to. A bundle may be
-/// imported at any hour, by an agent of any version.
+/// Marks each change that must wait for a window as requiring that capability, so that an old agent
+/// refuses it. A bundle may be imported at any hour, by an agent of any version.
 fn require_windows(assignment: &mut Assignment, site: &ClusterSnapshot) {
     let has_freeze = assignment.windows.windows.iter().any(|one| one.is_freeze);
     let mut governed = site.governed_changes();

@@ -20,5 +20,4 @@ pub use profiles::ProfileListing;
 pub use redact::redacted_for;
 pub use releases::ReleaseListing;
 pub(super) use releases::release_messages;
-pub(super) use selection::selects;
 pub use watch::stream;

@@ -13,7 +13,6 @@ use towline_model::{
 };
 use towline_plan::classifier_matches;
 
-use super::selection::selects;
 use crate::admin::common::matches_name;
 use crate::error::Result;
 use crate::hub::Hub;
@@ -161,7 +160,7 @@ async fn windows(tx: &mut Tx, now: i64) -> Result<Vec<ListedObject>> {
         let spec = &window.spec;
         let selected = rows
             .iter()
-            .filter(|row| selects(&spec.cluster_selector, row));
+            .filter(|row| row.cluster.is_selected_by(&spec.cluster_selector));
         let matched = selected.count();
         let times = match spec.times() {
             WindowTimes::Recurring { schedule, .. } => {

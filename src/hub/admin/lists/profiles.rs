@@ -9,7 +9,6 @@ use towline_model::text::counted;
 use towline_model::{Digest, LabelSelector, Profile, ProfileName, RevisionHistory};
 use towline_plan::{ChartResolution, ProfileCounts, describe_late_failure};
 
-use super::selection::selects;
 use super::watch::{Items, Listing};
 use crate::error::Result;
 use crate::hub::Hub;
@@ -56,7 +55,7 @@ impl ProfileListing {
         row: &ClusterRow,
         tallies: &mut BTreeMap<ProfileName, ClusterTally>,
     ) {
-        if !selects(&self.cluster_selector, row) {
+        if !row.cluster.is_selected_by(&self.cluster_selector) {
             return;
         }
         let snapshot = connectivity.snapshot(row);
@@ -184,9 +183,7 @@ fn profile_message(
 }
 
 fn first_late_failure(history: &RevisionHistory) -> Option<String> {
-    let mut late = history.late.iter();
-    let (cluster, late) =
-        late.find(|(_, late)| late.revision == history.target && late.failure().is_some())?;
+    let (cluster, late) = history.failed_late_clusters().next()?;
     Some(format!("{cluster}: {}", describe_late_failure(late)))
 }
 

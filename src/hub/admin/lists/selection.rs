@@ -73,7 +73,9 @@ impl ClusterSelection {
         loop {
             let rows = self.rows_after(&connectivity.store.cache, &after, step);
             for row in &rows {
-                if self.note_if_changed(connectivity, row) && selects(&self.selector, row) {
+                if self.note_if_changed(connectivity, row)
+                    && row.cluster.is_selected_by(&self.selector)
+                {
                     let count = count_items(row);
                     if count > 0 {
                         picked.push(row.clone());
@@ -118,13 +120,6 @@ impl ClusterSelection {
             None => true,
         }
     }
-}
-
-/// Returns whether the selector matches the cluster's own labels, or else its derived ones.
-pub fn selects(selector: &LabelSelector, row: &ClusterRow) -> bool {
-    let cluster = &row.cluster;
-    let derived = &cluster.attributes.derived_labels;
-    selector.matches_values(|key| cluster.labels.get(key).or_else(|| derived.get(key)))
 }
 
 /// Converts a request's `limit`, in which zero means no limit.

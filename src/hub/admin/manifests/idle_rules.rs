@@ -3,7 +3,6 @@
 
 use towline_model::{Calendar, LabelSelector, Profile, Rollout, Window};
 
-use crate::admin::lists::selects;
 use crate::store::Tx;
 
 /// Returns a warning if the Rollout stages none of `profiles`.
@@ -28,7 +27,9 @@ pub fn window_warning(window: &Window, profiles: &[&Profile], tx: &Tx, now: i64)
     let has_ended = Calendar::of(&in_own_zone).is_ok_and(|calendar| calendar.is_over(now));
     let selects_no_cluster = || {
         let rows = tx.rows();
-        !rows.iter().any(|row| selects(&spec.cluster_selector, row))
+        !rows
+            .iter()
+            .any(|row| row.cluster.is_selected_by(&spec.cluster_selector))
     };
 
     let problem = if has_ended {

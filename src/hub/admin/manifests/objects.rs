@@ -118,7 +118,7 @@ fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
     declare_offline(cluster, manifest.is_offline);
 }
 
-/// A site that is connected does not count as offline for so long, whatever its manifest says.
+/// Follows a change of the manifest's `offline`. A site with a link is not offline, whatever that says.
 fn declare_offline(cluster: &mut Cluster, is_offline: bool) {
     if cluster.attributes.is_declared_offline != is_offline {
         cluster.attributes.is_declared_offline = is_offline;

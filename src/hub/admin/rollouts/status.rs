@@ -2,7 +2,7 @@
 
 use towline_link::wire::v1::{self, GetRolloutRequest, GetRolloutResponse, StageProgress};
 use towline_model::text::counted;
-use towline_model::{ClusterProgress, LateCluster, Revision};
+use towline_model::{ClusterProgress, Revision};
 use towline_plan::{MemberCondition, ProfileState, RolloutMember, describe_late_failure};
 
 use super::find_profile;
@@ -65,11 +65,7 @@ pub(super) fn phase_of(state: &ProfileState) -> (RolloutPhase, String) {
         return (RolloutPhase::Undone, explanation);
     }
 
-    let late = history
-        .late
-        .keys()
-        .filter_map(|name| state.late_cluster(name));
-    let late_failures = late.filter_map(LateCluster::failure).count();
+    let late_failures = history.failed_late_clusters().count();
     if late_failures > 0 {
         let explanation = format!(
             "it reached every other cluster, and failed on {} that took it late; `towline rollout \

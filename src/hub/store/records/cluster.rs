@@ -4,7 +4,9 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use towline_model::{ClusterFacts, ClusterName, Digest, Labels, Namespace, ProfileName, Stamp};
+use towline_model::{
+    ClusterFacts, ClusterName, Digest, LabelSelector, Labels, Namespace, ProfileName, Stamp,
+};
 
 /// A cluster that the hub knows, whether or not its site has enrolled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +89,12 @@ impl Cluster {
         let mut labels = self.attributes.derived_labels.clone();
         labels.extend(self.labels.clone());
         labels
+    }
+
+    /// Returns whether the selector matches [`Self::all_labels`], without copying them.
+    pub fn is_selected_by(&self, selector: &LabelSelector) -> bool {
+        let derived = &self.attributes.derived_labels;
+        selector.matches_values(|key| self.labels.get(key).or_else(|| derived.get(key)))
     }
 }
 
