@@ -4,7 +4,9 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-use towline_model::{ClassifierSpec, ProfileSpec, RolloutSpec, WindowSpec, api_group_of};
+use towline_model::{
+    ClassifierSpec, ProfileSpec, RegistrySpec, RolloutSpec, WindowSpec, api_group_of,
+};
 
 use super::kinds::WatchedKind;
 use super::object::elements;
@@ -44,7 +46,10 @@ fn crd(kind: WatchedKind) -> Option<Value> {
     });
     let group = api_group_of(kind.api_version());
     let singular = kind.name().to_lowercase();
-    let plural = format!("{singular}s");
+    let plural = match kind {
+        WatchedKind::Registry => "registries".to_owned(),
+        _ => format!("{singular}s"),
+    };
     let scope = match kind {
         WatchedKind::Cluster | WatchedKind::Profile => "Namespaced",
         _ => "Cluster",
@@ -80,6 +85,7 @@ fn spec_schema(kind: WatchedKind) -> Option<Value> {
         WatchedKind::HealthRule => Some(schema_of::<HealthRuleSpec>()),
         WatchedKind::Rollout => Some(schema_of::<RolloutSpec>()),
         WatchedKind::Window => Some(schema_of::<WindowSpec>()),
+        WatchedKind::Registry => Some(schema_of::<RegistrySpec>()),
         WatchedKind::Classifier => Some(schema_of::<ClassifierSpec>()),
         WatchedKind::Cluster => Some(schema_of::<ClusterSpec>()),
         WatchedKind::ClusterProfile | WatchedKind::Profile => Some(schema_of::<ProfileSpec>()),
@@ -99,6 +105,10 @@ fn printer_columns(kind: WatchedKind) -> Vec<Value> {
         WatchedKind::Window => columns.extend([
             column("Action", "string", ".spec.action"),
             column("Schedule", "string", ".spec.schedule"),
+        ]),
+        WatchedKind::Registry => columns.extend([
+            column("Prefix", "string", ".spec.prefix"),
+            column("Mirror", "string", ".spec.mirror"),
         ]),
         WatchedKind::Cluster => columns.extend([
             column("Connected", "boolean", ".status.connected"),

@@ -8,6 +8,7 @@ pub enum WatchedKind {
     HealthRule,
     Rollout,
     Window,
+    Registry,
     Classifier,
     /// towline's own `Cluster`.
     Cluster,
@@ -18,10 +19,11 @@ pub enum WatchedKind {
 }
 
 impl WatchedKind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::HealthRule,
         Self::Rollout,
         Self::Window,
+        Self::Registry,
         Self::Classifier,
         Self::Cluster,
         Self::CapiCluster,
@@ -35,6 +37,7 @@ impl WatchedKind {
             Self::HealthRule => "HealthRule",
             Self::Rollout => "Rollout",
             Self::Window => "Window",
+            Self::Registry => "Registry",
             Self::Classifier => "Classifier",
             Self::Cluster | Self::CapiCluster => "Cluster",
             Self::ClusterProfile => "ClusterProfile",
@@ -45,7 +48,9 @@ impl WatchedKind {
     /// Returns `GROUP/VERSION`. An empty version stands for whichever the cluster prefers.
     pub fn api_version(self) -> &'static str {
         match self {
-            Self::HealthRule | Self::Rollout | Self::Window | Self::Cluster => TOWLINE_API_VERSION,
+            Self::HealthRule | Self::Rollout | Self::Window | Self::Registry | Self::Cluster => {
+                TOWLINE_API_VERSION
+            }
             Self::Classifier => CLASSIFIER_API_VERSION,
             Self::CapiCluster => "cluster.x-k8s.io/",
             Self::ClusterProfile | Self::Profile => PROFILE_API_VERSION,

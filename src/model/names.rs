@@ -128,7 +128,7 @@ validated_name! {
 }
 
 validated_name! {
-    /// The name of a HealthRule, a Classifier, a Window, a Rollout, or a stage of a Rollout.
+    /// The name of a HealthRule, a Classifier, a Window, a Registry, a Rollout, or a Rollout's stage.
     RuleName {
         noun: "name",
         max_bytes: 253,

@@ -246,3 +246,36 @@ fn an_empty_environment_variable_counts_as_unset() {
     // The command looks for its config in the default place.
     run(&mut command, b"").fails(1, ".config/towline");
 }
+
+#[test]
+fn a_registry_is_applied_listed_pruned_and_deleted() {
+    let hub = Hub::start(&[]);
+    let spec = json!({
+        "prefix": "registry.example.com/team/",
+        "mirror": "http://mirror.example.com:5000/team/",
+        "credentials": {"name": "login"},
+    });
+    let ours = towline_manifest("Registry", "ours", &spec);
+    let public = towline_manifest("Registry", "public", &json!({"prefix": "docker.io"}));
+    let apply_set =
+        |text: String| hub.run_with_input("apply -f - --set images --prune", text.as_bytes());
+
+    let created = apply_set(format!("{ours}\n---\n{public}"));
+    assert_contains(&created.stderr, "secret/default/login does not exist");
+    assert_eq!(
+        created.ok(),
+        "registry/ours created\nregistry/public created\n"
+    );
+    assert_contains(hub.run("get registries").ok(), "registry.example.com/team/");
+
+    let exported = hub.run("get registry ours -o yaml").ok();
+    let pruned = apply_set(exported).ok();
+    assert_eq!(pruned, "registry/ours unchanged\nregistry/public pruned\n");
+
+    let hostless = towline_manifest("Registry", "ours", &json!({"prefix": "bitnami/"}));
+    hub.try_apply(&hostless)
+        .fails(1, "write docker.io/bitnami/");
+
+    hub.run("delete registry ours").ok();
+    assert!(hub.items("registries").is_empty());
+}

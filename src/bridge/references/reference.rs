@@ -1,8 +1,8 @@
-//! Lists the objects that a profile refers to, as it writes them.
+//! Lists the objects that a profile or a Registry refers to, as it writes them.
 
 use std::collections::BTreeSet;
 
-use towline_model::{ChartEntry, PolicyRef, Profile, ReferenceKind};
+use towline_model::{ChartEntry, PolicyRef, Profile, ReferenceKind, Registry};
 
 /// Names an object in the management cluster.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,17 @@ pub fn references_of(profile: &Profile) -> BTreeSet<ObjectReference> {
         }
     }
     references.into_iter().collect()
+}
+
+/// Returns the Secrets with the login and the CA of `registry`.
+pub fn references_of_registry(registry: &Registry) -> BTreeSet<ObjectReference> {
+    let mut references = BTreeSet::new();
+    for secret in registry.spec.secrets() {
+        let namespace = secret.namespace.as_str();
+        let name = secret.name.as_str();
+        references.insert(ObjectReference::core("Secret", namespace, name));
+    }
+    references
 }
 
 /// Returns the ConfigMaps and Secrets that hold values, plain manifests and patches.

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use towline_model::Profile;
 use towline_model::manifest::{self, ManifestFile, ManifestObject};
 use towline_render::yaml;
 
@@ -45,7 +44,10 @@ impl Pass<'_> {
 
         // A cluster that was deleted at the hub is sent again at once.
         let is_known_cluster = kind.is_cluster() && self.fleet.clusters.contains_key(&name);
-        let manifests = [manifests::of_hub_kind(object)];
+        let manifests = match kind {
+            WatchedKind::Registry => self.collect_registry_manifests(object).await?,
+            _ => vec![manifests::of_hub_kind(object)],
+        };
         self.apply_at_hub(object, &manifests, set, json!(is_known_cluster))
             .await?;
         if kind.is_cluster() {
@@ -65,9 +67,9 @@ impl Pass<'_> {
 
         // A profile that cannot be decoded is sent all the same. The hub then says what is wrong,
         // or is newer than the bridge and accepts it.
-        let profile = decode_profile(&profile_manifest);
+        let decoded = decode(&profile_manifest);
         let mut all = vec![profile_manifest];
-        if let Some(profile) = profile {
+        if let Some(ManifestObject::Profile(profile)) = decoded {
             let named = references::references_of(&profile);
             for reference in references::resolve(named, &self.fleet).await? {
                 if let Some(referenced) = self.references.get(&reference).await? {
@@ -76,6 +78,24 @@ impl Pass<'_> {
             }
         }
         wanted.extend(all[1..].iter().flat_map(capi::related_names_in));
+        Ok(all)
+    }
+
+    /// Returns a Registry's manifest, and those of the Secrets that it refers to.
+    pub(super) async fn collect_registry_manifests(
+        &mut self,
+        object: &Value,
+    ) -> Result<Vec<Value>> {
+        let registry_manifest = manifests::of_hub_kind(object);
+        let decoded = decode(&registry_manifest);
+        let mut all = vec![registry_manifest];
+        if let Some(ManifestObject::Registry(registry)) = decoded {
+            for reference in references::references_of_registry(&registry) {
+                if let Some(secret) = self.references.get(&reference).await? {
+                    all.push(manifests::of_referenced(&secret, &reference.namespace));
+                }
+            }
+        }
         Ok(all)
     }
 
@@ -153,13 +173,10 @@ fn set_name(kind: WatchedKind, object: &Value) -> String {
     format!("bridge:{kind}/{}", object.full_name())
 }
 
-fn decode_profile(profile_manifest: &Value) -> Option<Box<Profile>> {
+fn decode(object_manifest: &Value) -> Option<ManifestObject> {
     let file = ManifestFile {
-        name: manifests::file_name(profile_manifest),
-        bytes: yaml::to_flow(profile_manifest).into(),
+        name: manifests::file_name(object_manifest),
+        bytes: yaml::to_flow(object_manifest).into(),
     };
-    match manifest::decode(&[file]).ok()?.objects.pop()? {
-        ManifestObject::Profile(profile) => Some(profile),
-        _ => None,
-    }
+    manifest::decode(&[file]).ok()?.objects.pop()
 }

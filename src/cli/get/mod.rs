@@ -21,7 +21,8 @@ use super::output::{print, print_document, say};
 #[derive(clap::Args)]
 pub struct GetArgs {
     /// clusters, profiles, releases, charts, secrets, configmaps, resources, healthrules,
-    /// classifiers, rollouts, windows, tokens, sets, operators, events or audit, and perhaps a name
+    /// classifiers, rollouts, windows, registries, tokens, sets, operators, events or audit, and
+    /// perhaps a name
     #[arg(value_name = "KIND [NAME]", required = true)]
     words: Vec<String>,
     /// A label selector, as in kubectl; releases go by their cluster's labels

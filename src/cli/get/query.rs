@@ -118,6 +118,7 @@ impl ListQuery {
             | ObjectKind::Classifier
             | ObjectKind::Rollout
             | ObjectKind::Window
+            | ObjectKind::Registry
             | ObjectKind::Set => fetch_objects(client, self.kind.api_name(), name).await?,
             // The hub takes an empty kind for the objects that have no kind of their own here.
             ObjectKind::Resource => fetch_objects(client, "", name).await?,

@@ -21,6 +21,7 @@ pub enum ObjectKind {
     Classifier,
     Rollout,
     Window,
+    Registry,
     /// Any other Kubernetes object that the hub keeps for profiles' templates to read.
     Resource,
     Operator,
@@ -32,7 +33,7 @@ pub enum ObjectKind {
 
 impl ObjectKind {
     /// Every kind, in the order in which an error message lists them.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Cluster,
         Self::Profile,
         Self::Release,
@@ -45,6 +46,7 @@ impl ObjectKind {
         Self::Classifier,
         Self::Rollout,
         Self::Window,
+        Self::Registry,
         Self::Resource,
         Self::Operator,
         Self::Audit,
@@ -66,6 +68,7 @@ impl ObjectKind {
             Self::Classifier => "Classifier",
             Self::Rollout => "Rollout",
             Self::Window => "Window",
+            Self::Registry => "Registry",
             Self::Resource => "Resource",
             Self::Operator => "Operator",
             Self::Audit => "Audit",
@@ -80,7 +83,10 @@ impl ObjectKind {
 
     fn parse(word: &str, allowed: &[Self]) -> anyhow::Result<Self> {
         let lowercase = word.to_lowercase().replace("clusterprofile", "profile");
-        let singular = lowercase.strip_suffix('s').unwrap_or(&lowercase);
+        let singular = match lowercase.as_str() {
+            "registries" => "registry",
+            other => other.strip_suffix('s').unwrap_or(other),
+        };
         if let Some(kind) = allowed.iter().find(|kind| kind.name() == singular) {
             return Ok(*kind);
         }

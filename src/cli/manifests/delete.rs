@@ -11,7 +11,7 @@ use crate::cli::input::kinds::{ObjectKind, qualified_profile_name, split_kind};
 use crate::cli::input::manifest_files::ManifestFileArgs;
 use crate::cli::output::{print, say_each};
 
-const DELETABLE_KINDS: [ObjectKind; 9] = [
+const DELETABLE_KINDS: [ObjectKind; 10] = [
     ObjectKind::Profile,
     ObjectKind::Cluster,
     ObjectKind::Secret,
@@ -20,13 +20,14 @@ const DELETABLE_KINDS: [ObjectKind; 9] = [
     ObjectKind::Classifier,
     ObjectKind::Rollout,
     ObjectKind::Window,
+    ObjectKind::Registry,
     ObjectKind::Set,
 ];
 
 #[derive(clap::Args)]
 pub struct DeleteArgs {
-    /// profile, cluster, secret, configmap, healthrule, classifier, rollout, window or set, then
-    /// one or more names
+    /// profile, cluster, secret, configmap, healthrule, classifier, rollout, window, registry or
+    /// set, then one or more names
     #[arg(
         value_name = "KIND NAME",
         required_unless_present = "files",
@@ -126,6 +127,9 @@ fn add_by_id(request: &mut DeleteRequest, id: ObjectId, namespace: Option<&Names
         }
         ObjectId::Window(name) => {
             add_by_name(request, ObjectKind::Window, name.to_string(), namespace);
+        }
+        ObjectId::Registry(name) => {
+            add_by_name(request, ObjectKind::Registry, name.to_string(), namespace);
         }
         ObjectId::Document(id) => request.objects.push(ObjectName {
             kind: id.kind,

@@ -147,6 +147,8 @@ pub enum ManifestError {
     },
     #[error("the hub stores at most {} Windows", towline_model::MAX_WINDOWS)]
     TooManyWindows,
+    #[error("the hub stores at most {} Registries", towline_model::MAX_REGISTRIES)]
+    TooManyRegistries,
     #[error(
         "rollout/{first} and rollout/{second} are both for profile/{profile}; keep one of the two"
     )]

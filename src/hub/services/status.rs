@@ -204,6 +204,7 @@ fn manifest_code(error: &ManifestError) -> Code {
         ListMissing { .. }
         | TooManyClassifiers
         | TooManyWindows
+        | TooManyRegistries
         | WindowNeverOpens { .. }
         | DependencyCycle { .. }
         | RepeatsUndoneRevision { .. }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::text::one_line;
 use crate::{
-    Classifier, ClusterManifest, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout,
-    Secret, Window,
+    Classifier, ClusterManifest, Document, HealthRule, ObjectId, Profile, ProfileName, Registry,
+    Rollout, Secret, Window,
 };
 
 /// An object of any kind that the hub stores.
@@ -21,6 +21,7 @@ pub enum ManifestObject {
     Classifier(Classifier),
     Rollout(Rollout),
     Window(Window),
+    Registry(Registry),
 }
 
 impl ManifestObject {
@@ -35,6 +36,7 @@ impl ManifestObject {
             Self::Classifier(classifier) => ObjectId::Classifier(classifier.name.clone()),
             Self::Rollout(rollout) => ObjectId::Rollout(rollout.name.clone()),
             Self::Window(window) => ObjectId::Window(window.name.clone()),
+            Self::Registry(registry) => ObjectId::Registry(registry.name.clone()),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::{ClusterName, Labels, Namespace, Secret, Sensitive};
 
 /// The API group of towline's own kinds.
 pub const TOWLINE_GROUP: &str = "towline.dev";
-/// The `apiVersion` of towline's own kinds: Cluster, HealthRule, Rollout and Window.
+/// The `apiVersion` of towline's own kinds: Cluster, HealthRule, Rollout, Window and Registry.
 pub const TOWLINE_API_VERSION: &str = "towline.dev/v1";
 /// An annotation that, with any value, makes the data of a ConfigMap or Secret a template.
 pub const TEMPLATE_ANNOTATION: &str = "projectsveltos.io/template";

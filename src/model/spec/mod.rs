@@ -2,7 +2,8 @@
 //!
 //! Start with [`Profile`], which says what to install on which clusters. Its parts are in
 //! `helm_chart`, `chart_options`, `references`, `check` and `object_filter`. The other kinds are
-//! [`Rollout`], [`Window`], [`Classifier`], [`HealthRule`], [`Secret`] and [`Document`].
+//! [`Rollout`], [`Window`], [`Registry`], [`Classifier`], [`HealthRule`], [`Secret`] and
+//! [`Document`].
 //!
 //! Profiles and Classifiers are Project Sveltos's kinds, and serialise under its field names. The
 //! `Deserialize` implementations here are for reading stored data back. What an operator writes
@@ -14,10 +15,12 @@ mod classifier;
 mod document;
 mod health_rule;
 mod helm_chart;
+pub(crate) mod image_prefix;
 mod object_filter;
 mod object_id;
 mod profile;
 mod references;
+mod registry;
 mod release_options;
 mod repository;
 mod rollout;
@@ -36,6 +39,7 @@ pub use object_filter::*;
 pub use object_id::*;
 pub use profile::*;
 pub use references::*;
+pub use registry::*;
 pub use release_options::*;
 pub use repository::*;
 pub use rollout::*;

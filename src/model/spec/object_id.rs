@@ -21,6 +21,7 @@ pub enum ObjectId {
     Classifier(RuleName),
     Rollout(RuleName),
     Window(RuleName),
+    Registry(RuleName),
 }
 
 impl fmt::Display for ObjectId {
@@ -36,6 +37,7 @@ impl fmt::Display for ObjectId {
             Self::Classifier(name) => write!(f, "classifier/{name}"),
             Self::Rollout(name) => write!(f, "rollout/{name}"),
             Self::Window(name) => write!(f, "window/{name}"),
+            Self::Registry(name) => write!(f, "registry/{name}"),
         }
     }
 }

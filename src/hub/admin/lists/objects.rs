@@ -7,7 +7,7 @@ use towline_link::wire::v1::{
 };
 use towline_model::text::counted;
 use towline_model::{
-    CLASSIFIER_API_VERSION, Calendar, Classifier, Document, HealthRule, Rollout, Secret,
+    CLASSIFIER_API_VERSION, Calendar, Classifier, Document, HealthRule, Registry, Rollout, Secret,
     TEMPLATE_RESOURCE_ANNOTATION, TOWLINE_API_VERSION, TOWLINE_GROUP, Window, WindowTimes,
     metadata_json,
 };
@@ -65,6 +65,7 @@ pub async fn objects(hub: &Hub, request: ListObjectsRequest) -> Result<Vec<ListO
         Classifier::KIND => classifiers(&mut tx).await?,
         Rollout::KIND => rollouts(&mut tx).await?,
         Window::KIND => windows(&mut tx, hub.clock.now()).await?,
+        Registry::KIND => registries(&mut tx).await?,
         ApplySet::KIND => sets(&mut tx).await?,
         "" => template_resources(&mut tx).await?,
         kind => documents_of_kind(&mut tx, kind).await?,
@@ -179,6 +180,39 @@ async fn windows(tx: &mut Tx, now: i64) -> Result<Vec<ListedObject>> {
             "apiVersion": TOWLINE_API_VERSION,
             "kind": Window::KIND,
             "metadata": metadata_json(window.name.as_str(), "", &window.labels, &window.annotations),
+            "spec": spec,
+            "status": {"matched": matched},
+        });
+        objects.push(ListedObject { manifest, summary });
+    }
+    Ok(objects)
+}
+
+async fn registries(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
+    let rows = tx.rows();
+    let mut objects = Vec::new();
+    for registry in tx.objects::<Registry>().await? {
+        let Registry {
+            name,
+            labels,
+            annotations,
+            spec,
+        } = registry;
+        let matched = rows
+            .iter()
+            .filter(|row| row.cluster.is_selected_by(&spec.cluster_selector))
+            .count();
+
+        let clusters = counted(matched, "cluster");
+        let summary = if spec.mirror.is_empty() {
+            format!("{}, for {clusters}", spec.prefix)
+        } else {
+            format!("{} from {}, for {clusters}", spec.prefix, spec.mirror)
+        };
+        let manifest = json!({
+            "apiVersion": TOWLINE_API_VERSION,
+            "kind": Registry::KIND,
+            "metadata": metadata_json(name.as_str(), "", &labels, &annotations),
             "spec": spec,
             "status": {"matched": matched},
         });

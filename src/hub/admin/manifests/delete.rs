@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use towline_link::wire::v1::{DeleteRequest, DeleteResponse, ObjectName};
-use towline_model::{Classifier, DocumentId, ObjectId, Operator, Rollout, SecretRef, Window};
+use towline_model::{
+    Classifier, DocumentId, ObjectId, Operator, Registry, Rollout, SecretRef, Window,
+};
 
 use super::{objects, sets};
 use crate::error::{CommandError, Result};
@@ -93,6 +95,7 @@ fn named_objects(request: &DeleteRequest) -> Result<BTreeSet<ObjectId>> {
             Classifier::KIND => ObjectId::Classifier(name.parse()?),
             Rollout::KIND => ObjectId::Rollout(name.parse()?),
             Window::KIND => ObjectId::Window(name.parse()?),
+            Registry::KIND => ObjectId::Registry(name.parse()?),
             _ => ObjectId::Document(DocumentId::new("", kind, namespace, name)),
         });
     }

@@ -3,8 +3,8 @@
 //! Start with `apply`. It has `decode` parse the files, and `prepare` compare them with what is
 //! stored, both outside the write lock. `save` then puts what differs in a change. That uses
 //! `objects` for clusters and deletions, `sets` for pruning, and `checks` for what is wrong only
-//! together with what the hub has already. `windows` and `idle_rules` add to those checks, and
-//! `undone` leaves out what an undo has barred. `diff` reuses `decode` and `save`.
+//! together with what the hub has already. `windows`, `registries` and `idle_rules` add to those
+//! checks, and `undone` leaves out what an undo has barred. `diff` reuses `decode` and `save`.
 
 mod apply;
 mod checks;
@@ -13,6 +13,7 @@ mod delete;
 mod idle_rules;
 mod objects;
 mod prepare;
+mod registries;
 mod save;
 mod sets;
 mod undone;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_model::{
     Classifier, ClusterManifest, ClusterName, Document, DocumentId, HealthRule, Labels, Namespace,
-    ObjectId, RevisionHistory, Rollout, Secret, Window,
+    ObjectId, Registry, RevisionHistory, Rollout, Secret, Window,
 };
 
 use crate::enrolment::applicants;
@@ -187,6 +187,7 @@ pub async fn delete(
     let mut classifiers = Deletions::default();
     let mut rollouts = Deletions::default();
     let mut windows = Deletions::default();
+    let mut registries = Deletions::default();
     let mut clusters = Vec::new();
     for id in ids {
         match id {
@@ -204,6 +205,7 @@ pub async fn delete(
             ObjectId::Classifier(name) => classifiers.add(id, name),
             ObjectId::Rollout(name) => rollouts.add(id, name),
             ObjectId::Window(name) => windows.add(id, name),
+            ObjectId::Registry(name) => registries.add(id, name),
             ObjectId::Cluster(name) => clusters.push(name.clone()),
         }
     }
@@ -216,6 +218,7 @@ pub async fn delete(
     deleted.extend(classifiers.carry_out::<Classifier>(tx).await?);
     deleted.extend(rollouts.carry_out::<Rollout>(tx).await?);
     deleted.extend(windows.carry_out::<Window>(tx).await?);
+    deleted.extend(registries.carry_out::<Registry>(tx).await?);
 
     let mut deleted_names = reject_applicants(change, &clusters).await?;
     deleted_names.extend(delete_clusters(change, clusters).await?);

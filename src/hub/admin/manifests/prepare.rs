@@ -7,7 +7,8 @@ use std::sync::Arc;
 use towline_link::wire::v1::SetChoice;
 use towline_model::manifest::{ManifestObject, Manifests};
 use towline_model::{
-    Classifier, ClusterManifest, Document, DocumentId, HealthRule, Profile, Rollout, Secret, Window,
+    Classifier, ClusterManifest, Document, DocumentId, HealthRule, Profile, Registry, Rollout,
+    Secret, Window,
 };
 
 use super::sets::SetUpdate;
@@ -36,6 +37,7 @@ pub(super) struct Comparisons {
     pub classifiers: ObjectComparison,
     pub rollouts: ObjectComparison,
     pub windows: ObjectComparison,
+    pub registries: ObjectComparison,
 }
 
 impl Deref for PreparedManifests {
@@ -62,6 +64,7 @@ impl PreparedManifests {
             classifiers: tx.compare_objects(&objects.classifiers).await?,
             rollouts: tx.compare_objects(&objects.rollouts).await?,
             windows: tx.compare_objects(&objects.windows).await?,
+            registries: tx.compare_objects(&objects.registries).await?,
         };
         let set_update = match set {
             Some(choice) => {
@@ -108,6 +111,7 @@ pub(super) struct ObjectsByKind<'a> {
     pub classifiers: Vec<&'a Classifier>,
     pub rollouts: Vec<&'a Rollout>,
     pub windows: Vec<&'a Window>,
+    pub registries: Vec<&'a Registry>,
 }
 
 impl<'a> ObjectsByKind<'a> {
@@ -122,6 +126,7 @@ impl<'a> ObjectsByKind<'a> {
                 ManifestObject::Classifier(classifier) => objects.classifiers.push(classifier),
                 ManifestObject::Rollout(rollout) => objects.rollouts.push(rollout),
                 ManifestObject::Window(window) => objects.windows.push(window),
+                ManifestObject::Registry(registry) => objects.registries.push(registry),
                 ManifestObject::Cluster(cluster) => {
                     objects.clusters.push(cluster);
                     objects.documents.push(&cluster.document);

@@ -7,7 +7,7 @@ use towline_model::{ClusterManifest, ObjectId};
 
 use super::objects::{self, ApplyOutcome};
 use super::prepare::{ObjectsByKind, PreparedManifests};
-use super::{checks, undone, windows};
+use super::{checks, registries, undone, windows};
 use crate::error::Result;
 use crate::reconciler::Change;
 use crate::store::{self, Difference, Tx};
@@ -82,6 +82,7 @@ pub async fn save_manifests(
         }
     }
     windows::check_windows(change, manifests, &changed_windows).await?;
+    registries::check_registries(&mut change.tx, &objects.registries, warnings).await?;
     checks::check_stored_objects(&mut change.tx, &fleet_before, &applied, &skipped, warnings)
         .await?;
     let idle_rules = checks::idle_rule_warnings(change, &fleet_before, &applied, &changed_windows);
@@ -128,6 +129,10 @@ async fn save_objects(
         .save_compared_objects(&objects.windows, &compared.windows)
         .await?
         .into_iter();
+    let mut registries = tx
+        .save_compared_objects(&objects.registries, &compared.registries)
+        .await?
+        .into_iter();
 
     let mut saved = Vec::with_capacity(manifests.objects.len());
     for object in &manifests.objects {
@@ -139,6 +144,7 @@ async fn save_objects(
             ManifestObject::Classifier(_) => classifiers.next(),
             ManifestObject::Rollout(_) => rollouts.next(),
             ManifestObject::Window(_) => windows.next(),
+            ManifestObject::Registry(_) => registries.next(),
             ManifestObject::Cluster(manifest) => documents
                 .next()
                 .map(|of_document| objects::declare_cluster(tx, manifest, of_document, now)),

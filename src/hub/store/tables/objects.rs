@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::task::coop::consume_budget;
 use towline_model::{
-    Classifier, Document, HealthRule, ObjectId, RevisionHistory, Rollout, Secret, SecretRef, Window,
+    Classifier, Document, HealthRule, ObjectId, Registry, RevisionHistory, Rollout, Secret,
+    SecretRef, Window,
 };
 
 use crate::store::connection::{Value, args};
@@ -84,6 +85,14 @@ impl StoredObject for Rollout {
 
 impl StoredObject for Window {
     const KIND: &str = "Window";
+
+    fn id(&self) -> String {
+        self.name.to_string()
+    }
+}
+
+impl StoredObject for Registry {
+    const KIND: &str = "Registry";
 
     fn id(&self) -> String {
         self.name.to_string()
@@ -236,5 +245,6 @@ mod tests {
         assert_eq!(Secret::KIND, "Secret");
         assert_eq!(ApplySet::KIND, "Set");
         assert_eq!(Window::KIND, "Window");
+        assert_eq!(Registry::KIND, "Registry");
     }
 }

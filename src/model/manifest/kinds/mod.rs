@@ -10,6 +10,7 @@ mod health_rule;
 mod metadata;
 mod object_query;
 pub mod profile;
+mod registry;
 mod rollout;
 mod script;
 mod secret;
@@ -39,12 +40,13 @@ pub enum ManifestKind {
     Classifier,
     Rollout,
     Window,
+    Registry,
     /// An object of any other kind, which is annotated to be kept as it is for templates.
     TemplateResource,
 }
 
 /// Each kind's name, its decoder, and the one `apiVersion` that is supported for it.
-const KNOWN_KINDS: [(&str, ManifestKind, &str); 9] = [
+const KNOWN_KINDS: [(&str, ManifestKind, &str); 10] = [
     (
         "ClusterProfile",
         ManifestKind::Profile(ProfileScope::Cluster),
@@ -66,6 +68,7 @@ const KNOWN_KINDS: [(&str, ManifestKind, &str); 9] = [
     ("HealthRule", ManifestKind::HealthRule, TOWLINE_API_VERSION),
     ("Rollout", ManifestKind::Rollout, TOWLINE_API_VERSION),
     ("Window", ManifestKind::Window, TOWLINE_API_VERSION),
+    ("Registry", ManifestKind::Registry, TOWLINE_API_VERSION),
 ];
 
 impl ManifestKind {
@@ -118,6 +121,7 @@ impl ManifestKind {
             Self::Classifier => classifier::decode(&mut fields).map(ManifestObject::Classifier),
             Self::Rollout => rollout::decode(&mut fields).map(ManifestObject::Rollout),
             Self::Window => window::decode(&mut fields).map(ManifestObject::Window),
+            Self::Registry => registry::decode(&mut fields).map(ManifestObject::Registry),
             Self::TemplateResource => {
                 // It may have any fields, so none is refused as unknown.
                 return documents::decode_template_resource(document, &mut fields)
@@ -142,6 +146,7 @@ impl ManifestKind {
             Self::Classifier => metadata::read_name(metadata).map(ObjectId::Classifier),
             Self::Rollout => metadata::read_name(metadata).map(ObjectId::Rollout),
             Self::Window => metadata::read_name(metadata).map(ObjectId::Window),
+            Self::Registry => metadata::read_name(metadata).map(ObjectId::Registry),
             Self::ConfigMap | Self::TemplateResource => {
                 documents::read_id(document, metadata).map(ObjectId::Document)
             }

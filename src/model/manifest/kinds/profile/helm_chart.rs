@@ -186,7 +186,8 @@ fn read_values(field: &Field) -> Option<Values> {
     Some(Values::new(text.to_owned()))
 }
 
-fn decode_repository_access(fields: &mut Mapping) -> Option<RepositoryAccess> {
+/// Decodes the fields of `registryCredentialsConfig`, which a Registry has too.
+pub fn decode_repository_access(fields: &mut Mapping) -> Option<RepositoryAccess> {
     Some(RepositoryAccess {
         credentials: fields.nested("credentials", secret::read_ref),
         key: fields.optional("key", Field::parse),

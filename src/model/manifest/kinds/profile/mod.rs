@@ -11,7 +11,7 @@ mod values_warnings;
 
 use std::collections::BTreeSet;
 
-pub use helm_chart::{MAX_VALUES_BYTES, decode_chart};
+pub use helm_chart::{MAX_VALUES_BYTES, decode_chart, decode_repository_access};
 pub use patches::decode_patch;
 
 use super::{metadata, object_query, script, selector};
