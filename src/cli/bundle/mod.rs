@@ -8,6 +8,8 @@ mod create;
 mod import;
 mod inspect;
 mod receipt;
+mod receipt_batch;
+mod receipt_files;
 
 use towline_link::client::{HubAddress, call};
 use towline_link::wire::v1::GetBundleKeyRequest;
@@ -33,7 +35,7 @@ pub enum BundleCommand {
     Import(Box<ImportBundleArgs>),
     /// At a site: write its signed status, to take back to the hub
     Receipt(ReceiptArgs),
-    /// Record a site's receipt
+    /// Record sites' receipts
     Acknowledge(AcknowledgeArgs),
 }
 

@@ -1,16 +1,16 @@
 //! `towline bundle receipt` writes a site's signed status to a file, and
-//! `towline bundle acknowledge` gives that file to the hub.
+//! `towline bundle acknowledge` gives that file to the hub. `receipt_batch` handles several.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use towline_agent::local::write_receipt;
-use towline_link::bundle::MAX_RECEIPT_BYTES;
 use towline_link::client::{HubAddress, call};
 use towline_link::wire::v1::{AcknowledgeReceiptRequest, AcknowledgeReceiptResponse};
 
+use super::receipt_batch::acknowledge_all;
+use super::receipt_files::{is_folder, read_receipt};
 use crate::cli::input::AgentLocationArgs;
-use crate::cli::input::files::read_limited;
 use crate::cli::output::{TerminalProgress, print, say, say_each};
 
 #[derive(clap::Args)]
@@ -33,8 +33,9 @@ pub async fn write(args: ReceiptArgs) -> anyhow::Result<()> {
 
 #[derive(clap::Args)]
 pub struct AcknowledgeArgs {
-    #[arg(value_name = "FILE|-")]
-    file: PathBuf,
+    /// Receipts, or folders whose .json files are receipts; the newest of each site is recorded
+    #[arg(value_name = "FILE|DIR|-", required = true)]
+    paths: Vec<PathBuf>,
     /// Record the receipt even if the hub has newer news of the site, as after the site was
     /// restored from a snapshot
     #[arg(long)]
@@ -42,10 +43,18 @@ pub struct AcknowledgeArgs {
 }
 
 pub async fn acknowledge(hub: &HubAddress, args: AcknowledgeArgs) -> anyhow::Result<()> {
-    let response = send_receipt(hub, &args)
+    let file = match args.paths.as_slice() {
+        [file] if !is_folder(file) => file,
+        paths => return acknowledge_all(hub, paths, args.force).await,
+    };
+    let response = send_receipt(hub, file, args.force)
         .await
-        .with_context(|| format!("cannot acknowledge {}", args.file.display()))?;
+        .with_context(|| format!("cannot acknowledge {}", file.display()))?;
+    print_acknowledgement(&response)
+}
 
+/// Prints what the hub did with one receipt.
+pub fn print_acknowledgement(response: &AcknowledgeReceiptResponse) -> anyhow::Result<()> {
     say_each(&response.removals);
     let cluster = &response.cluster;
     if response.pinned {
@@ -64,18 +73,12 @@ pub async fn acknowledge(hub: &HubAddress, args: AcknowledgeArgs) -> anyhow::Res
 
 async fn send_receipt(
     hub: &HubAddress,
-    args: &AcknowledgeArgs,
+    file: &Path,
+    force: bool,
 ) -> anyhow::Result<AcknowledgeReceiptResponse> {
-    let receipt = read_limited(&args.file, MAX_RECEIPT_BYTES)?;
-    ensure!(
-        receipt.len() <= MAX_RECEIPT_BYTES,
-        "it is larger than any receipt, at over {} MiB",
-        MAX_RECEIPT_BYTES >> 20
-    );
-
     let request = AcknowledgeReceiptRequest {
-        receipt: receipt.into(),
-        force: args.force,
+        receipt: read_receipt(file)?.into(),
+        force,
     };
     let mut client = hub.connect().await?;
     Ok(call(client.admin().acknowledge_receipt(request)).await?)

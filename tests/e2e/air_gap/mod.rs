@@ -7,6 +7,7 @@
 //! | Module | Subject |
 //! | --- | --- |
 //! | `bundles` | The round trip of bundles and receipts, and their keys. |
+//! | `receipt_folders` | Acknowledging several receipts at once. |
 //! | `refusals` | Bundles and receipts that are refused, and imports that are interrupted. |
 //! | `holds` | Holding a release, and rolling it back, at the site. |
 //! | `rollouts` | An offline site as the canary, and windows that come in a bundle. |
@@ -21,6 +22,7 @@ mod holds;
 mod image_delivery;
 mod image_discovery;
 mod images;
+mod receipt_folders;
 mod refusals;
 mod rollouts;
 mod unreliable_link;
