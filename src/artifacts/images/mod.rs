@@ -11,7 +11,10 @@
 //!
 //! At the site, `push` uploads the images to a registry, or `layout` writes them to an archive.
 //! Both `pull` and `push` get their clients from `registry`.
+//!
+//! `archive` reads the images that another tool has saved.
 
+mod archive;
 mod error;
 mod find;
 mod gather;
@@ -22,6 +25,7 @@ mod push;
 mod registry;
 mod render;
 
+pub use archive::{ArchiveError, ArchivedImage, ImageArchive};
 pub use error::ImageError;
 pub use find::{Certainty, FoundImage, FoundImages, ImageFinder, NameCompleteness, ObjectLocation};
 pub use gather::{GatheredImages, gather};
