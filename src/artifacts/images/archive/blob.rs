@@ -18,31 +18,31 @@ const READ_BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Debug, Clone)]
 pub enum Blob {
-    InTar {
+    TarEntry {
         tar: Arc<File>,
         offset: u64,
         size: u64,
     },
-    InFolder {
+    File {
         path: PathBuf,
         size: u64,
     },
-    InMemory(Bytes),
+    Memory(Bytes),
 }
 
 impl Blob {
     pub fn size(&self) -> u64 {
         match self {
-            Self::InTar { size, .. } | Self::InFolder { size, .. } => *size,
-            Self::InMemory(bytes) => bytes.len() as u64,
+            Self::TarEntry { size, .. } | Self::File { size, .. } => *size,
+            Self::Memory(bytes) => bytes.len() as u64,
         }
     }
 
     pub fn open(&self) -> io::Result<Box<dyn Read + Send>> {
         let (file, offset) = match self {
-            Self::InTar { tar, offset, .. } => (tar.clone(), *offset),
-            Self::InFolder { path, .. } => (Arc::new(File::open(path)?), 0),
-            Self::InMemory(bytes) => return Ok(Box::new(Cursor::new(bytes.clone()))),
+            Self::TarEntry { tar, offset, .. } => (tar.clone(), *offset),
+            Self::File { path, .. } => (Arc::new(File::open(path)?), 0),
+            Self::Memory(bytes) => return Ok(Box::new(Cursor::new(bytes.clone()))),
         };
         Ok(Box::new(FileRange {
             file,

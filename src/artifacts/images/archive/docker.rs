@@ -143,7 +143,7 @@ impl Converter<'_> {
             "config": config.to_json(),
             "layers": layers.iter().map(|layer| layer.to_json()).collect::<Vec<_>>(),
         });
-        let manifest = Blob::InMemory(manifest.to_string().into());
+        let manifest = Blob::Memory(manifest.to_string().into());
         let manifest = self.add(MANIFEST_MEDIA_TYPE, manifest)?;
 
         let mut seen = BTreeSet::new();

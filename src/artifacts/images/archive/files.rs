@@ -55,7 +55,7 @@ fn find_in_folder(folder: &Path, path: &str) -> Result<Option<Blob>, ArchiveErro
     if !metadata.is_file() {
         return Ok(None);
     }
-    Ok(Some(Blob::InFolder {
+    Ok(Some(Blob::File {
         path: resolved,
         size: metadata.len(),
     }))

@@ -58,7 +58,7 @@ impl TarIndex {
             let indexed = match entry.header().entry_type() {
                 EntryType::Regular | EntryType::Continuous => {
                     let tar = tar.clone();
-                    Entry::File(Blob::InTar { tar, offset, size })
+                    Entry::File(Blob::TarEntry { tar, offset, size })
                 }
                 EntryType::Symlink => {
                     let (folder, _) = path.rsplit_once('/').unwrap_or_default();
