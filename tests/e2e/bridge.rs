@@ -132,6 +132,7 @@ fn a_management_cluster_drives_the_fleet() {
     changes_to_referenced_objects_are_copied(&management, &hub, &site);
     cluster_api_credentials_are_never_copied(&management);
     health_rules_and_rollouts_are_copied(&management, &hub);
+    a_registry_is_copied_with_its_secret(&management, &hub);
     labels_pass_both_ways(&management, &hub);
     a_cluster_with_a_taken_name_is_refused(&management, &hub);
     a_labelled_cluster_gets_an_agent(&management, &hub);
@@ -253,6 +254,19 @@ fn health_rules_and_rollouts_are_copied(management: &Management, hub: &Hub) {
         management.await_reason(&format!("{kind} own"), "Stored");
         assert_eq!(hub.get(&format!("{kind} own"))["spec"], spec);
     }
+}
+
+fn a_registry_is_copied_with_its_secret(management: &Management, hub: &Hub) {
+    management.kubectl("-n shops create secret generic images --from-literal=username=shop");
+    let spec = json!({
+        "prefix": "registry.example.com/team/",
+        "credentials": {"name": "images", "namespace": "shops"},
+        "plainHTTP": true,
+    });
+    management.apply(towline_manifest("Registry", "own", &spec));
+    management.await_reason("registries own", "Stored");
+    assert_eq!(hub.get("registry own")["spec"], spec);
+    assert_contains(hub.run("get secrets -n shops").ok(), "images");
 }
 
 fn labels_pass_both_ways(management: &Management, hub: &Hub) {
