@@ -53,6 +53,30 @@ bare:
     host: ""
     port: 6443
 
+# With this, the releases' images come from the hub or from bundles, and each pod is its node's
+# registry mirror. The pods then run as root on the node's network, and can use containerd's socket.
+# If the cluster enforces PodSecurity, the release's namespace needs the label
+# pod-security.kubernetes.io/enforce=privileged.
+images:
+  enabled: false
+  # The folder on each node, and the most that it may hold.
+  folder: /var/lib/towline/images
+  sizeLimit: 20Gi
+  # The share of that folder's disk to leave free, so that the kubelet evicts no pod.
+  keepFreePercent: 15
+  # The most that images may take of the link to the hub, such as 2Mbit. Empty sets no limit.
+  downloadRate: ""
+  # The mirror's port, which is open only on each node's loopback address.
+  port: 9745
+  # The port through which the nodes copy images from each other. They must be able to reach it.
+  peerPort: 9746
+  # k3s has these at /run/k3s/containerd/containerd.sock and
+  # /var/lib/rancher/k3s/agent/etc/containerd/certs.d.
+  containerd:
+    socket: /run/containerd/containerd.sock
+    # This must be the `config_path` in containerd's registry settings.
+    hostsFolder: /etc/containerd/certs.d
+
 # Lets operators use `towline connect`. The agent then needs the right to impersonate, which cluster-admin has.
 allowTunnel: false
 
@@ -76,7 +100,7 @@ log:
   format: text
 
 metrics:
-  # In bare mode, this port is open on each node's address.
+  # In bare mode and with images, this port is open on each node's address.
   port: 9744
 podMonitor:
   enabled: false

@@ -28,10 +28,10 @@ labels:
 {{ if kindIs "float64" $name }}{{ int64 $name }}{{ else }}{{ $name }}{{ end }}
 {{- end }}
 
-{{/* In bare mode, an old and a new pod can share a node's network. An HTTP probe could then reach
+{{/* On the node's network, an old and a new pod share one address. An HTTP probe could then reach
      the wrong pod, so the probe runs a command instead. */}}
 {{- define "agent.probe" -}}
-{{- if .root.Values.bare.enabled -}}
+{{- if .onNodeNetwork -}}
 exec:
   command: [towline, probe, {{ .endpoint }}]
 {{- else -}}
@@ -50,4 +50,20 @@ timeoutSeconds: 5
 
 {{- define "agent.podSecurityRemedy" -}}
 kubectl label --overwrite namespace {{ .Release.Namespace }} pod-security.kubernetes.io/enforce=privileged
+{{- end }}
+
+{{/* The values under `images`, as YAML. The defaults are repeated here, because
+     `helm upgrade --reuse-values` takes those of the chart that was installed. */}}
+{{- define "agent.images" -}}
+{{- $given := .Values.images | default dict -}}
+{{- $limit := $given.sizeLimit | default "20Gi" -}}
+enabled: {{ $given.enabled | default false }}
+folder: {{ $given.folder | default "/var/lib/towline/images" | quote }}
+sizeLimit: {{ if kindIs "string" $limit }}{{ quote $limit }}{{ else }}"{{ int64 $limit }}"{{ end }}
+keepFreePercent: "{{ dig "keepFreePercent" 15 $given | int }}"
+downloadRate: {{ $given.downloadRate | default "" | quote }}
+port: "{{ $given.port | default 9745 | int }}"
+peerPort: "{{ $given.peerPort | default 9746 | int }}"
+socket: {{ dig "containerd" "socket" "" $given | default "/run/containerd/containerd.sock" | clean | quote }}
+hostsFolder: {{ dig "containerd" "hostsFolder" "" $given | default "/etc/containerd/certs.d" | clean | quote }}
 {{- end }}

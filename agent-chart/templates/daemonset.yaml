@@ -1,8 +1,10 @@
 {{- $bare := .Values.bare.enabled }}
-{{- if $bare }}
+{{- $images := include "agent.images" . | fromYaml }}
+{{- $onNodeNetwork := or $bare $images.enabled }}
+{{- if $onNodeNetwork }}
 {{- $level := include "agent.podSecurityLevel" . }}
 {{- if has $level (list "baseline" "restricted") }}
-{{- fail (printf "bare.enabled needs hostNetwork, which the PodSecurity level %s forbids in this namespace; run: %s" $level (include "agent.podSecurityRemedy" .)) }}
+{{- fail (printf "%s.enabled needs hostNetwork, which the PodSecurity level %s forbids in this namespace; run: %s" (ternary "bare" "images" $bare) $level (include "agent.podSecurityRemedy" .)) }}
 {{- end }}
 {{- end }}
 apiVersion: apps/v1
@@ -31,11 +33,12 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       enableServiceLinks: false
-      {{- if $bare }}
+      {{- if $onNodeNetwork }}
       hostNetwork: true
-      dnsPolicy: Default
+      dnsPolicy: {{ ternary "Default" "ClusterFirstWithHostNet" $bare }}
       {{- end }}
-      {{- with concat .Values.tolerations (ternary (list (dict "operator" "Exists")) list $bare) }}
+      {{- /* A node that has no agent has no mirror. */}}
+      {{- with concat .Values.tolerations (ternary (list (dict "operator" "Exists")) list $onNodeNetwork) }}
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -45,7 +48,13 @@ spec:
       {{- end }}
       {{- end }}
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- $context := .Values.podSecurityContext }}
+        {{- if $images.enabled }}
+        {{- /* containerd's socket and its folder of hosts belong to root. */}}
+        {{- $context = deepCopy ($context | default dict) }}
+        {{- $_ := set (set (set $context "runAsNonRoot" false) "runAsUser" 0) "runAsGroup" 0 }}
+        {{- end }}
+        {{- toYaml $context | nindent 8 }}
       containers:
         - name: agent
           image: {{ include "agent.image" . | quote }}
@@ -102,7 +111,22 @@ spec:
             {{- with .Values.rbac.namespaces }}
             - {name: TOWLINE_ONLY_NAMESPACE, value: {{ join "," . | quote }}}
             {{- end }}
-            {{- if $bare }}
+            {{- if $images.enabled }}
+            - {name: TOWLINE_IMAGE_STORE, value: /var/lib/towline/images}
+            - {name: TOWLINE_IMAGE_STORE_LIMIT, value: {{ quote $images.sizeLimit }}}
+            - {name: TOWLINE_IMAGE_KEEP_FREE, value: {{ quote $images.keepFreePercent }}}
+            - {name: TOWLINE_IMAGE_LISTEN, value: "127.0.0.1:{{ $images.port }}"}
+            - {name: TOWLINE_IMAGE_PEER_LISTEN, value: ":{{ $images.peerPort }}"}
+            - name: TOWLINE_IMAGE_PEER_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- with $images.downloadRate }}
+            - {name: TOWLINE_DOWNLOAD_RATE, value: {{ quote . }}}
+            {{- end }}
+            - {name: TOWLINE_CONTAINERD_SOCKET, value: {{ print "/run/containerd/" (base $images.socket) | quote }}}
+            - {name: TOWLINE_CONTAINERD_HOSTS, value: {{ print "/etc/containerd/" (base $images.hostsFolder) | quote }}}
+            {{- end }}
+            {{- if $onNodeNetwork }}
             - {name: TOWLINE_PROBE_SOCKET, value: "$(TOWLINE_INSTANCE)"}
             {{- end }}
             {{- with .Values.bare.apiServer }}
@@ -116,21 +140,21 @@ spec:
             {{- end }}
           {{- /* On the host's network, a declared port is a host port. It would stop a new pod from
                  being scheduled on the old pod's node. */}}
-          {{- if not $bare }}
+          {{- if not $onNodeNetwork }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}
           {{- end }}
           # The startup probe runs often, so that the pod is ready within seconds. The readiness and
           # liveness probes can then run rarely.
           startupProbe:
-            {{- include "agent.probe" (dict "root" . "endpoint" "readyz") | nindent 12 }}
+            {{- include "agent.probe" (dict "onNodeNetwork" $onNodeNetwork "endpoint" "readyz") | nindent 12 }}
             periodSeconds: 2
             failureThreshold: 900
           readinessProbe:
-            {{- include "agent.probe" (dict "root" . "endpoint" "readyz") | nindent 12 }}
+            {{- include "agent.probe" (dict "onNodeNetwork" $onNodeNetwork "endpoint" "readyz") | nindent 12 }}
             periodSeconds: 30
           livenessProbe:
-            {{- include "agent.probe" (dict "root" . "endpoint" "healthz") | nindent 12 }}
+            {{- include "agent.probe" (dict "onNodeNetwork" $onNodeNetwork "endpoint" "healthz") | nindent 12 }}
             periodSeconds: 30
           securityContext:
             allowPrivilegeEscalation: false
@@ -140,10 +164,30 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- if or .Values.extraCAs .Values.bundleKey }}
+          {{- $hasTrust := or .Values.extraCAs .Values.bundleKey }}
+          {{- if or $hasTrust $images.enabled }}
           volumeMounts:
+            {{- if $hasTrust }}
             - {name: trust, mountPath: /etc/towline, readOnly: true}
+            {{- end }}
+            {{- if $images.enabled }}
+            - {name: images, mountPath: /var/lib/towline/images}
+            - {name: containerd-socket, mountPath: /run/containerd, readOnly: true}
+            - {name: containerd-hosts, mountPath: /etc/containerd}
+            {{- end }}
       volumes:
+          {{- end }}
+        {{- if $images.enabled }}
+        - name: images
+          hostPath: {path: {{ quote $images.folder }}, type: DirectoryOrCreate}
+        {{- /* The enclosing folders are mounted, because a restart of containerd makes a new socket,
+               and one of k3s may make a new folder of hosts. */}}
+        - name: containerd-socket
+          hostPath: {path: {{ dir $images.socket | quote }}, type: Directory}
+        - name: containerd-hosts
+          hostPath: {path: {{ dir $images.hostsFolder | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+          {{- if $hasTrust }}
         - name: trust
           configMap:
             name: "{{ .Release.Name }}-trust"

@@ -13,8 +13,8 @@ spec:
   podMetricsEndpoints:
     - path: /metrics
       interval: {{ .Values.podMonitor.interval }}
-      {{- if .Values.bare.enabled }}
-      # In bare mode the pod declares no port, so the address to scrape is built from the pod's IP.
+      {{- if or .Values.bare.enabled (.Values.images).enabled }}
+      # On the node's network the pod declares no port, so the address to scrape is built from the pod's IP.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_ip], targetLabel: __address__, regex: "([^:]+)", replacement: "$1:{{ int .Values.metrics.port }}"}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_ip], targetLabel: __address__, regex: "(.*:.*)", replacement: "[$1]:{{ int .Values.metrics.port }}"}

@@ -49,6 +49,7 @@ conda_package() {
     cosign) echo "cosign=$COSIGN_VERSION" ;;
     initdb) echo postgresql=16 ;;
     nginx) echo nginx=1.31.1 ;;
+    weed) echo seaweedfs=4.18 ;;
     deno) echo deno=2.8.0 ;;
     buf) echo buf=1.66.0 ;;
     cargo-deny) echo cargo-deny=0.19.0 ;;

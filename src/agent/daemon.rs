@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,9 +12,10 @@ use tokio_util::sync::CancellationToken;
 use towline_link::net::endpoints;
 use towline_render::heap;
 
+use crate::images::NodeStore;
 use crate::leader::{Leader, TermClients};
 use crate::leadership::{Election, Term};
-use crate::release::ApiServer;
+use crate::release::{ApiServer, StateStore};
 use crate::retry::retry_forever;
 use crate::settings::AgentSettings;
 use crate::supervisor::{Supervisor, Task};
@@ -23,6 +25,9 @@ use crate::{access, self_upgrade};
 /// How long an agent whose task has failed stays out of the election. A standby can take over
 /// meanwhile, and a failure that repeats does not become a busy loop.
 const PAUSE_AFTER_TASK_FAILURE: Duration = Duration::from_secs(5);
+/// How long an agent that stops tries to tell the leader that its node serves no more images.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+const HTTPS_PORT: u16 = 443;
 
 /// Runs the agent until `shutdown` is cancelled, or until a person has to change its settings.
 ///
@@ -46,6 +51,8 @@ struct Daemon {
     /// The client for what an agent does before it leads, so no fence stops its writes.
     api: ApiServer,
     telemetry: Telemetry,
+    /// `None` if the site has no image store.
+    images: Option<Arc<NodeStore>>,
     shutdown: CancellationToken,
 }
 
@@ -70,7 +77,16 @@ impl Daemon {
         // The election times its own retries, and has its own connections.
         let mut without_retries = kube_config.clone();
         without_retries.default_retry = false;
-        let client = access::client(&without_retries)?;
+        let api = ApiServer {
+            client: access::client(&without_retries)?,
+        };
+
+        let scope = &settings.scope;
+        let open_images = |images| {
+            let store = StateStore::new(&api, &scope.agent_namespace);
+            NodeStore::open(images, store, &scope.instance, scope.own_release.is_some())
+        };
+        let images = settings.image_store.as_ref().map(open_images).transpose()?;
 
         let telemetry = Telemetry::default();
         if settings.scope.own_release.is_some() {
@@ -82,8 +98,9 @@ impl Daemon {
         Ok(Self {
             settings,
             kube_config,
-            api: ApiServer { client },
+            api,
             telemetry,
+            images,
             shutdown,
         })
     }
@@ -102,9 +119,19 @@ impl Daemon {
             self_upgrade::check(&self.settings, &self.api, &self.telemetry.readiness).await;
             pending().await
         }));
+        if let Some(images) = &self.images {
+            let url = &self.kube_config.cluster_url;
+            let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+            let api_server = (host.to_owned(), url.port_u16().unwrap_or(HTTPS_PORT));
+            tasks.push(Task::new("image mirror", images.run(api_server)));
+        }
         tasks.push(Task::new("election", self.run_elections()));
 
-        Supervisor::default().run(tasks).await?
+        let outcome = Supervisor::default().run(tasks).await;
+        if let Some(images) = &self.images {
+            _ = tokio::time::timeout(FAREWELL_TIMEOUT, images.leave()).await;
+        }
+        outcome?
     }
 
     /// Leads whenever this agent wins the Lease, until the shutdown.
@@ -160,6 +187,7 @@ impl Daemon {
             telemetry: &self.telemetry,
             clients: TermClients::new(&self.kube_config, &fence, self.settings.allow_tunnel)?,
             fence: &fence,
+            node_images: self.images.as_ref(),
             term_start: term.started_at(),
         };
         self.telemetry.counters.terms.inc();

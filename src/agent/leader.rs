@@ -10,6 +10,7 @@ use towline_model::ReleaseKey;
 use towline_render::chart::Renderer;
 
 use crate::access::without_impersonation;
+use crate::images::{ImageKeeper, NodeStore, SiteImages};
 use crate::leadership::Fence;
 use crate::link::{self, LinkServices, Previewer, SiteHost};
 use crate::observers::{ApiServerCheck, CensusTaker, FactCollector};
@@ -68,6 +69,8 @@ pub struct Leader<'a> {
     pub telemetry: &'a Telemetry,
     pub clients: TermClients,
     pub fence: &'a Fence,
+    /// `None` if the site has no image store.
+    pub node_images: Option<&'a Arc<NodeStore>>,
     /// When this agent took the Lease.
     pub term_start: Option<Timestamp>,
 }
@@ -173,6 +176,7 @@ impl Leader<'_> {
         retry_forever(|| restore_journal(site)).await;
         retry_forever(|| assignments.restore()).await;
         let releases_with_ledgers = list_releases_with_ledgers(site).await;
+        let images = self.load_images(stores).await;
 
         // These are the channels between the tasks. The fields that take them say what they carry.
         let received = &watch::Sender::default();
@@ -184,6 +188,7 @@ impl Leader<'_> {
         let worker_context = Arc::new(WorkerContext {
             site: site.clone(),
             charts: charts.clone(),
+            images: images.clone(),
             renderer: Renderer::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
             statuses: statuses.clone(),
             stored: assignments.subscribe(),
@@ -200,6 +205,7 @@ impl Leader<'_> {
             cluster,
             token: settings.token.as_ref(),
             term_start: self.term_start,
+            has_image_store: images.is_some(),
             published: Default::default(),
         };
         let host = SiteHost {
@@ -260,6 +266,7 @@ impl Leader<'_> {
                 census,
                 dispatched,
                 unused_blobs,
+                images: images.as_deref(),
             },
         };
         let api_server_check = ApiServerCheck {
@@ -279,6 +286,13 @@ impl Leader<'_> {
             statuses,
             census,
         };
+        let image_keeper = images.as_deref().map(|images| ImageKeeper {
+            images,
+            assignments,
+            charts,
+            statuses,
+            census,
+        });
 
         // The workers start before the link, so that the first report covers every release.
         let supervisor = Supervisor::default();
@@ -292,7 +306,7 @@ impl Leader<'_> {
         tracing::info!(%cluster, "the agent has started, and leads as {instance}");
 
         let linking = link::run(&host, &settings.hubs).map(|Err(error)| Stop::CannotEnrol(error));
-        let tasks = vec![
+        let mut tasks = vec![
             Task::new("link", linking),
             Task::new("state repair", repair.run().map(|()| Stop::StateRewound)),
             Task::endless("assignment intake", intake.run()),
@@ -303,7 +317,19 @@ impl Leader<'_> {
             Task::endless("mailbox", mailbox.run()),
             Task::endless("dispatcher", dispatcher.run()),
         ];
+        if let Some(keeper) = &image_keeper {
+            tasks.push(Task::endless("image keeper", keeper.run()));
+        }
         supervisor.run(tasks).await
+    }
+
+    /// Returns `None` if the site has no image store.
+    async fn load_images(&self, stores: &Stores) -> Option<Arc<SiteImages>> {
+        let node = self.node_images?;
+        let has_hub = !self.settings.hubs.is_empty();
+        let has_assignment = stores.assignments.current().assignment.stamp.counter > 0;
+        let load = || SiteImages::load(stores.site.clone(), node.clone(), has_hub, has_assignment);
+        Some(retry_forever(load).await)
     }
 }
 

@@ -21,6 +21,7 @@
 //! | [`link`] | Enrols, and keeps a connection to the hub. |
 //! | `requests` | Answers commands that are run at the site, such as importing a bundle. |
 //! | `state` | Keeps the assignment, charts, keys and status in the agent's Secrets. |
+//! | `images` | Keeps the releases' images on the nodes, and serves them to containerd. |
 //! | `worker` | Runs one worker for each release, which orders and retries its operations. |
 //! | [`release`] | Installs, upgrades, watches and uninstalls one Helm release. |
 //! | `status` | Holds the status of each release and of the site, in memory. |
@@ -32,6 +33,7 @@
 pub mod access;
 mod channels;
 mod daemon;
+mod images;
 mod leader;
 mod leadership;
 mod lease;
@@ -50,6 +52,7 @@ mod telemetry;
 mod worker;
 
 pub use daemon::run;
+pub use images::{ImageStoreSettings, RuntimeSettings};
 pub use requests::mailbox;
 pub use settings::AgentSettings;
 pub use state::blobs;

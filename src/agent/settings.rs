@@ -7,6 +7,7 @@ use towline_link::net::HubUrl;
 use towline_link::trust::{BundleKey, JoinToken};
 use towline_model::ClusterName;
 
+use crate::images::ImageStoreSettings;
 use crate::release::AgentScope;
 
 /// The flags of `towline agent`, parsed.
@@ -38,4 +39,6 @@ pub struct AgentSettings {
     pub helm_binary: Option<PathBuf>,
     /// Whether operators may reach the API server through the hub.
     pub allow_tunnel: bool,
+    /// `None` if the site has no image store.
+    pub image_store: Option<ImageStoreSettings>,
 }

@@ -79,6 +79,17 @@ impl OutputFile {
         })
     }
 
+    /// Returns a folder for temporary files as large as this one. That is its own if it has one,
+    /// since the system's may be in memory.
+    pub fn scratch_folder(&self) -> PathBuf {
+        let absolute = self
+            .partial_path
+            .as_ref()
+            .and_then(|path| path.canonicalize().ok());
+        let own = absolute.as_deref().and_then(Path::parent);
+        own.map_or_else(std::env::temp_dir, Path::to_owned)
+    }
+
     fn sync_and_rename(&self) -> io::Result<()> {
         let Some(partial_path) = &self.partial_path else {
             return Ok(());

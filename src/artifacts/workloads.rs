@@ -1,16 +1,16 @@
 //! Asks the hub what clusters are to run, and finds the images that those releases need.
 //!
 //! A workload is an assignment together with what the hub knows of its site, such as the Kubernetes
-//! version. The charts are rendered here, since the hub renders none.
+//! version. The charts are rendered here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use towline_link::client::{ClientError, HubClient, collect};
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, Workload};
-use towline_model::{ChartRef, Invalid, Release, ReleaseContent};
+use towline_model::{ChartRef, Invalid, Release, ReleaseContent, ReleaseKey};
 use towline_render::chart::{self, ClusterCapabilities};
 
 use crate::Progress;
@@ -55,6 +55,17 @@ pub enum WorkloadError {
     },
 }
 
+impl WorkloadError {
+    /// Says that `release` cannot be rendered. `cause` may quote its secrets.
+    pub(crate) fn of_release(release: &Release, cause: &str, options: &WorkloadOptions) -> Self {
+        Self::Render {
+            release: release.key.to_string(),
+            profile: release.profile.to_string(),
+            redacted_cause: (options.redact)(release, cause),
+        }
+    }
+}
+
 /// Finds the images of every workload that `request` selects.
 pub async fn find_all_images(
     client: &mut HubClient,
@@ -64,7 +75,13 @@ pub async fn find_all_images(
 ) -> Result<FoundImages, WorkloadError> {
     let mut findings = FoundImages::default();
     for workload in list_workloads(client, request, options, progress).await? {
-        findings.merge(find_images(client, &workload, options, progress).await?);
+        findings.merge(annotated_images(&workload)?);
+        for found in find_by_release(client, &workload, options, progress)
+            .await?
+            .into_values()
+        {
+            findings.merge(found);
+        }
     }
     Ok(findings)
 }
@@ -117,22 +134,26 @@ async fn wait_for_charts(
     }
 }
 
-/// Finds the images that the profiles list in the annotation `towline.dev/images`, and those in the
-/// rendered releases.
-pub(crate) async fn find_images(
-    client: &mut HubClient,
-    workload: &Workload,
-    options: &WorkloadOptions,
-    progress: &dyn Progress,
-) -> Result<FoundImages, WorkloadError> {
-    let cluster = Arc::new(cluster_to_render_for(workload, options, progress)?);
-    let mut releases = wire::decode_assignment(&workload.assignment)?.releases;
-
+/// Returns the images that the profiles list in the annotation `towline.dev/images`.
+pub(crate) fn annotated_images(workload: &Workload) -> Result<FoundImages, WorkloadError> {
     let mut findings = FoundImages::default();
     for name in &workload.images {
         let name = images::normalised(name).map_err(WorkloadError::InvalidAnnotation)?;
         findings.declare(name);
     }
+    Ok(findings)
+}
+
+/// Renders each release, and finds its images.
+pub(crate) async fn find_by_release(
+    client: &mut HubClient,
+    workload: &Workload,
+    options: &WorkloadOptions,
+    progress: &dyn Progress,
+) -> Result<BTreeMap<ReleaseKey, FoundImages>, WorkloadError> {
+    let cluster = Arc::new(cluster_to_render_for(workload, options, progress)?);
+    let mut releases = wire::decode_assignment(&workload.assignment)?.releases;
+    let mut findings = BTreeMap::new();
 
     // Releases are grouped by chart, so that each chart is downloaded once.
     releases.sort_by_key(|release| release.content.encoded_chart().digest);
@@ -143,7 +164,7 @@ pub(crate) async fn find_images(
         };
         for release in same_chart {
             match images::find_in_release(release, &archive, &cluster).await {
-                Ok(found) => findings.merge(found),
+                Ok(found) => _ = findings.insert(release.key.clone(), found),
                 Err(error) => return Err(redacted_error(error, release, options)),
             }
         }
@@ -165,11 +186,7 @@ fn redacted_error(
     options: &WorkloadOptions,
 ) -> WorkloadError {
     let with_causes = format!("{:#}", anyhow::Error::new(error));
-    WorkloadError::Render {
-        release: release.key.to_string(),
-        profile: release.profile.to_string(),
-        redacted_cause: (options.redact)(release, &with_causes),
-    }
+    WorkloadError::of_release(release, &with_causes, options)
 }
 
 /// Returns the cluster as charts are to see it in `.Capabilities`.
@@ -178,26 +195,44 @@ fn cluster_to_render_for(
     options: &WorkloadOptions,
     progress: &dyn Progress,
 ) -> Result<ClusterCapabilities, WorkloadError> {
-    let reported_version = match workload.kubernetes_version.as_str() {
-        "" => None,
-        version => Some(version),
+    let apis = workload.api_versions.clone();
+    let reported = &workload.kubernetes_version;
+    let cluster = match &options.kube_version {
+        Some(version) => capabilities(Some(version), apis),
+        None => reported_capabilities(reported, apis),
     };
-    let version = options.kube_version.as_deref().or(reported_version);
-    let mut cluster = ClusterCapabilities::offline(version, Vec::new())
-        .map_err(WorkloadError::InvalidKubeVersion)?;
-    if !workload.api_versions.is_empty() {
-        cluster.api_versions = workload.api_versions.clone();
-    }
-
-    if version.is_none() {
+    let cluster = cluster.map_err(WorkloadError::InvalidKubeVersion)?;
+    if options.kube_version.is_none() && reported.is_empty() {
         progress.warn(&format!(
             "no site has reported its Kubernetes version, so {} is assumed; see --kube-version",
             cluster.version
         ));
-    } else if options.kube_version.is_none() {
-        // The agent renders with an empty `plain_version`, and a chart must render the same objects
-        // here as at the site.
-        cluster.plain_version.clear();
+    }
+    Ok(cluster)
+}
+
+/// Returns `.Capabilities` as a site's agent has them. What it has not reported is empty.
+pub fn reported_capabilities(
+    version: &str,
+    api_versions: Vec<String>,
+) -> Result<ClusterCapabilities, chart::Error> {
+    if version.is_empty() {
+        return capabilities(None, api_versions);
+    }
+    let mut cluster = capabilities(Some(version), api_versions)?;
+    // The agent renders with an empty `plain_version`, and a chart must render the same objects
+    // here as at the site.
+    cluster.plain_version.clear();
+    Ok(cluster)
+}
+
+fn capabilities(
+    version: Option<&str>,
+    api_versions: Vec<String>,
+) -> Result<ClusterCapabilities, chart::Error> {
+    let mut cluster = ClusterCapabilities::offline(version, Vec::new())?;
+    if !api_versions.is_empty() {
+        cluster.api_versions = api_versions;
     }
     Ok(cluster)
 }

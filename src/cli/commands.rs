@@ -24,6 +24,7 @@ use super::manifests::apply::ApplyArgs;
 use super::manifests::chart::ChartCommand;
 use super::manifests::delete::DeleteArgs;
 use super::manifests::diff::DiffArgs;
+use super::manifests::image::ImageCommand;
 use super::offline::health::HealthArgs;
 use super::offline::template::TemplateArgs;
 use super::rollout::RolloutCommand;
@@ -147,6 +148,13 @@ pub enum TowlineCommand {
         "chart push ./till --repository https://charts.example.com",
     ])]
     Chart(ChartCommand),
+
+    /// Give the hub images that it cannot fetch
+    #[command(subcommand, after_help = examples![
+        "image push till.tar",
+        "image push till.tar --name registry.example.com/shop/till:2.1",
+    ])]
+    Image(ImageCommand),
 
     /// Follow and steer the spread of a profile's changes
     #[command(subcommand, after_help = examples![

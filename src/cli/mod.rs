@@ -74,6 +74,7 @@ fn run(Cli { hub, command }: Cli) -> anyhow::Result<()> {
         Command::Diff(args) => block_on(manifests::diff::run(&hub.address()?, args)),
         Command::Delete(args) => block_on(manifests::delete::run(&hub.address()?, args)),
         Command::Chart(command) => block_on(manifests::chart::run(&hub.address()?, command)),
+        Command::Image(command) => block_on(manifests::image::run(&hub.address()?, command)),
         Command::Rollout(command) => block_on(rollout::run(&hub.address()?, command)),
 
         Command::Get(args) => block_on(get::run(&hub.address()?, args)),

@@ -119,14 +119,14 @@ pub fn role_needed_for(method: &str) -> OperatorRole {
     match method {
         "ListClusters" | "ListProfiles" | "ListReleases" | "ListCharts" | "ListSecrets"
         | "ListHealthRules" | "ListObjects" | "ListEvents" | "ListAudit" | "ListApplicants"
-        | "ListCensuses" | "GetRollout" | "GetBundleKey" | "Tunnel" | "WatchCall" => {
-            OperatorRole::Viewer
-        }
+        | "ListCensuses" | "GetRollout" | "GetBundleKey" | "ListPushedImages" | "Tunnel"
+        | "WatchCall" => OperatorRole::Viewer,
         "Apply" | "Diff" | "Delete" | "LabelCluster" | "PreviewLabels" | "ConfirmRemovals"
         | "CreateCluster" | "ResetCluster" | "JudgeApplicants" | "PauseClusters"
         | "ResumeClusters" | "PinProfile" | "SteerRollout" | "CreateToken" | "ListTokens"
         | "RevokeToken" | "UnblockRelease" | "PushChart" | "PullChart" | "ListWorkloads"
-        | "SignBundle" | "AcknowledgeReceipt" => OperatorRole::Operator,
+        | "PushImageBlob" | "PushImage" | "DeletePushedImage" | "PullImages" | "SignBundle"
+        | "AcknowledgeReceipt" => OperatorRole::Operator,
         _ => OperatorRole::Admin,
     }
 }

@@ -9,6 +9,12 @@ pub struct Counters {
     pub connections: Counter,
     pub assignments_sent: Counter,
     pub chart_bytes_sent: Counter,
+    /// The bytes of images that came from registries.
+    pub image_bytes_fetched: Counter,
+    /// The bytes of images and deltas that went to sites and into bundles.
+    pub image_bytes_sent: Counter,
+    /// The pairs of layers between which this replica has made a delta, or tried to.
+    pub layers_compared: Counter,
     pub reports_stored: Counter,
     pub clusters_planned: Counter,
     /// The times that this replica has rendered a profile for a cluster.
@@ -25,6 +31,9 @@ impl Default for Counters {
             connections: Counter::default(),
             assignments_sent: Counter::default(),
             chart_bytes_sent: Counter::default(),
+            image_bytes_fetched: Counter::default(),
+            image_bytes_sent: Counter::default(),
+            layers_compared: Counter::default(),
             reports_stored: Counter::default(),
             clusters_planned: Counter::default(),
             expansions: Counter::default(),

@@ -17,6 +17,7 @@ use crate::clock::Clock;
 use crate::content::Archives;
 use crate::counters::Counters;
 use crate::data_dir::DataDir;
+use crate::images::{BlobStore, Images};
 use crate::keys::KeyRing;
 use crate::links::{AgentRouter, Connectivity, Links, Previews};
 use crate::peers::Peers;
@@ -83,6 +84,7 @@ pub struct Hub {
     pub report_writer: ReportWriter,
     pub sources: Arc<SourceFetcher>,
     pub archives: Arc<Archives>,
+    pub images: Arc<Images>,
     /// This is cancelled when the process is asked to stop.
     pub shutdown: CancellationToken,
 }
@@ -138,6 +140,13 @@ impl Hub {
         reconciler.help_other_replicas();
         let sources = Arc::new(SourceFetcher::new(settings.mirrors.clone()));
         let archives = Arc::new(Archives::new(store.clone(), counters.clone()));
+        let images = Arc::new(Images::new(
+            BlobStore::open(settings.blob_store.as_ref(), &settings.data_dir)?,
+            store.clone(),
+            reconciler.clone(),
+            archives.clone(),
+            counters.clone(),
+        ));
 
         Ok(Self {
             settings,
@@ -161,6 +170,7 @@ impl Hub {
             report_writer,
             sources,
             archives,
+            images,
             shutdown,
         })
     }

@@ -13,6 +13,7 @@
 //! | `hub` | The handles of all parts below, in one struct. |
 //! | `enrolment` | Trades join tokens for certificates. |
 //! | `reports` | Stores what agents report. |
+//! | `images` | Fetches the images of releases, and hands them and their deltas to sites. |
 //! | `content` | Fetches charts and remote manifests, and serves chart archives. |
 //! | `reconciler` | Writes a change together with the assignments that follow from it. |
 //! | `peers` | Hands planning work to the other replicas, and takes theirs. |
@@ -38,6 +39,7 @@ mod enrolment;
 mod error;
 mod event;
 mod hub;
+mod images;
 mod keys;
 mod links;
 mod metrics;
@@ -58,6 +60,7 @@ pub use data_dir::{
     ConfirmationOutcome, CredentialChoice, RestoredBackup, accept_loss, confirm_credentials,
     make_keys, new_admin_config, restore, write_private_file,
 };
+pub use images::{BlobLocation, InvalidBlobLocation};
 pub use reconciler::serve_parent;
 pub use server::run;
 pub use settings::HubSettings;

@@ -107,6 +107,21 @@ fn register_counters(counters: &Counters, registry: &mut Registry) {
         counters.chart_bytes_sent.clone(),
     );
     registry.register(
+        "image_bytes_fetched",
+        "Of images, from their registries",
+        counters.image_bytes_fetched.clone(),
+    );
+    registry.register(
+        "image_bytes_sent",
+        "Of images and deltas, to sites and into bundles",
+        counters.image_bytes_sent.clone(),
+    );
+    registry.register(
+        "layers_compared",
+        "Pairs of layers between which it has made a delta, or tried to",
+        counters.layers_compared.clone(),
+    );
+    registry.register(
         "reports",
         "Reports that it has stored",
         counters.reports_stored.clone(),

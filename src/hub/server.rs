@@ -1,13 +1,13 @@
 //! Starts a hub, and runs it until it is asked to stop or cannot go on.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::LocalBoxFuture;
-use tokio::net::{TcpListener, UdpSocket, lookup_host};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use towline_link::net::{self, HubUrl};
@@ -173,7 +173,7 @@ async fn url_for_replicas(
         && address.ip().is_unspecified()
     {
         for (host, port) in database.tcp_hosts() {
-            if let Some(own) = own_address_towards(&host, port, address).await {
+            if let Some(own) = net::own_address_towards(&host, port, address).await {
                 address.set_ip(own);
                 break;
             }
@@ -184,25 +184,6 @@ async fn url_for_replicas(
         Some(url) => Ok(url.clone()),
         None => local_url(address),
     }
-}
-
-/// Returns this machine's address on the route to a server, in a family that `listening` serves.
-async fn own_address_towards(host: &str, port: u16, listening: SocketAddr) -> Option<IpAddr> {
-    let servers = lookup_host((host, port)).await;
-    for server in servers.ok()? {
-        let unspecified: IpAddr = match server {
-            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) if listening.is_ipv6() => Ipv6Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) => continue,
-        };
-        // Connecting a UDP socket picks the route, and sends nothing.
-        if let Ok(socket) = UdpSocket::bind((unspecified, 0)).await
-            && socket.connect(server).await.is_ok()
-        {
-            return Some(socket.local_addr().ok()?.ip());
-        }
-    }
-    None
 }
 
 /// Returns the URL of `address`, with the loopback address in place of an unspecified one.

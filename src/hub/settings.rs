@@ -6,6 +6,7 @@ use std::time::Duration;
 use towline_artifacts::source::ChartMirror;
 use towline_link::net::HubUrl;
 
+use crate::images::BlobLocation;
 use crate::store::DatabaseLocation;
 
 /// The configuration of one hub process.
@@ -15,6 +16,8 @@ pub struct HubSettings {
     pub data_dir: PathBuf,
     /// The PostgreSQL database that replicas share, or `None` for SQLite in `data_dir`.
     pub database: Option<DatabaseLocation>,
+    /// Where the blobs of images are kept, or `None` for a folder in `data_dir`.
+    pub blob_store: Option<BlobLocation>,
     /// The address of the TLS port that serves gRPC.
     pub listen: String,
     /// The address at which the same connections are accepted inside WebSockets, if any.

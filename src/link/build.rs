@@ -19,7 +19,8 @@ const SERVICE_FILES: [&str; 4] = [
 
 /// These messages hold tokens or values, so they get no derived `Debug` that could log them.
 /// `wire/redaction.rs` gives some of them one that prints no field.
-const SECRET_MESSAGES: [&str; 23] = [
+const SECRET_MESSAGES: [&str; 24] = [
+    "ImageReply",
     "Ticket",
     "TunnelRequest",
     "TunnelResponse",

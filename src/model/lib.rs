@@ -44,6 +44,7 @@ macro_rules! sparse_struct {
 mod capabilities;
 mod digest;
 pub mod health;
+mod images;
 mod labels;
 pub mod manifest;
 mod names;
@@ -58,6 +59,7 @@ pub mod text;
 
 pub use capabilities::*;
 pub use digest::*;
+pub use images::*;
 pub use labels::*;
 pub use names::*;
 pub use operator::*;

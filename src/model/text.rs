@@ -62,6 +62,16 @@ pub fn list_at_most(names: impl ExactSizeIterator<Item: ToString>, limit: usize)
     }
 }
 
+/// Formats a size in decimal units, with one digit after the point: "512 B", "41.3 MB".
+pub fn format_bytes(bytes: u64) -> String {
+    for (unit, name) in [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")] {
+        if bytes as f64 >= unit {
+            return format!("{:.1} {name}", bytes as f64 / unit);
+        }
+    }
+    format!("{bytes} B")
+}
+
 /// Formats a length of time in one unit, as kubectl shows ages: "45s", "12m", "3d". A unit is used
 /// once there are two of it.
 pub fn format_age(seconds: u64) -> String {

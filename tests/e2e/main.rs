@@ -69,6 +69,7 @@ mod daemon_set;
 mod estate;
 mod history;
 mod hubs;
+mod images;
 mod lifecycle;
 mod link;
 mod manifests;

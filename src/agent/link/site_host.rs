@@ -21,7 +21,7 @@ use crate::channels::{changes_of, replace_if_changed};
 use crate::leadership::Fence;
 use crate::release::Site;
 use crate::settings::AgentSettings;
-use crate::state::{AssignmentStore, ChartSource, ChartStore, KeyStore, SiteIdentity};
+use crate::state::{AssignmentStore, ChartStore, HubSource, KeyStore, SiteIdentity};
 use crate::status::{Conditions, LinkState, StatusTable};
 
 /// How long a hello waits for the version of Kubernetes. The link is how the hub learns that the
@@ -46,7 +46,7 @@ pub struct SiteHost<'a> {
 
 impl SiteHost<'_> {
     /// Tells the rest of the agent that the link to `url` is up, or with `None` that it is down.
-    fn announce_link(&self, url: &HubUrl, source: Option<ChartSource>) {
+    fn announce_link(&self, url: &HubUrl, source: Option<HubSource>) {
         let connected = source.is_some();
         self.charts.set_source(source);
         self.site.lacks_link.send_replace(!connected);
@@ -155,7 +155,7 @@ impl LinkHost for SiteHost<'_> {
     async fn while_connected(&self, link: OpenConnection<'_>) -> ConnectionEnd {
         let url = link.url;
         let _on_drop = LinkDownOnDrop { host: self, url };
-        let source = ChartSource {
+        let source = HubSource {
             client: link.client.clone(),
             session: link.welcome.session.clone(),
         };

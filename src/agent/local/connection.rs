@@ -15,7 +15,7 @@ use crate::site_status::{self, SiteStatus};
 /// How long to wait for an agent that is starting, or for a leader that is being replaced.
 pub const AGENT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_NAMESPACE: &str = "towline-system";
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Says where to look for the agent.
 pub struct AgentLocator {

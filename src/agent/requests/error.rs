@@ -9,6 +9,10 @@ use crate::release;
 /// The text of each variant is shown to whoever ran the command.
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
+    #[error(transparent)]
+    Images(#[from] crate::images::ImageImportError),
+    #[error("its list of images cannot be read")]
+    UnreadableImageList,
     #[error("the agent is too old for this; upgrade it")]
     UnknownRequest,
     #[error("the answer does not fit a Secret")]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::sync::{Notify, watch};
-use towline_link::bundle::{Receipt, SignedManifest};
+use towline_link::bundle::{BundledImages, IMAGES_PATH, Receipt, SignedManifest};
 use towline_link::wire;
 use towline_model::{
     AGENT_CAPABILITIES, Assignment, Census, ChartRef, ClusterName, Digest, MAX_ASSIGNMENT_BYTES,
@@ -13,6 +13,7 @@ use towline_model::{
 
 use super::error::RequestError;
 use super::mailbox::{BundleImport, SiteAnswer, SiteRequest};
+use crate::images::{ImageImportError, SiteImages};
 use crate::release::Site;
 use crate::state::blobs::{Blob, BlobStore};
 use crate::state::head::{ImageDelivery, delivered_images};
@@ -38,6 +39,8 @@ pub struct RequestHandler<'a> {
     pub dispatched: &'a watch::Sender<Arc<StoredAssignment>>,
     /// Is notified after an import, so that blobs which are not needed get deleted.
     pub unused_blobs: &'a Notify,
+    /// `None` if the site has no image store.
+    pub images: Option<&'a SiteImages>,
 }
 
 impl RequestHandler<'_> {
@@ -155,6 +158,11 @@ impl RequestHandler<'_> {
             return Ok(SiteAnswer::Missing(missing));
         }
 
+        let importing = self.import_images(&signed, &assignment, offer.fills_image_store);
+        if let Some(missing) = importing.await? {
+            return Ok(SiteAnswer::Missing(missing));
+        }
+
         let delivery = offer.images_in_registry.map(|in_registry| ImageDelivery {
             manifest: offer.manifest,
             in_registry,
@@ -177,6 +185,41 @@ impl RequestHandler<'_> {
             self.site.journal_info("Imported", &event);
         }
         Ok(done())
+    }
+
+    /// Lists the bundle's images in the site's store, if it has one. Returns what the site lacks of
+    /// them, if anything. Unless `are_uploaded`, each release keeps the images that it has.
+    async fn import_images(
+        &self,
+        signed: &SignedManifest,
+        assignment: &Assignment,
+        are_uploaded: bool,
+    ) -> Result<Option<String>> {
+        let Some(images) = self.images else {
+            return Ok(None);
+        };
+        let mut bundled = BundledImages::default();
+        if are_uploaded {
+            let contents = &signed.manifest.contents;
+            let mut listing = None;
+            if let Some(part) = contents.parts.iter().find(|part| part.path == IMAGES_PATH) {
+                let blob = Blob {
+                    digest: part.digest,
+                    size: part.size as usize,
+                };
+                let Some(json) = self.blobs().read_verified(blob).await? else {
+                    return Ok(Some("its list of images".to_owned()));
+                };
+                listing = Some(json);
+            }
+            let decoded = BundledImages::decode(listing.as_deref(), contents);
+            bundled = decoded.map_err(|_| RequestError::UnreadableImageList)?;
+        }
+        match Box::pin(images.import(&bundled, assignment)).await {
+            Ok(()) => Ok(None),
+            Err(ImageImportError::Lacking(name)) => Ok(Some(format!("part of the image {name}"))),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Returns a chart of `assignment` that is not stored whole, if there is one.
@@ -202,6 +245,10 @@ impl RequestHandler<'_> {
         let capabilities = self.site.capabilities().await?;
         let charts = self.stored_charts().await?;
         let (images, in_registry) = delivered_images(&self.site.store).await?;
+        let store = match self.images {
+            Some(images) => Some(images.holdings_for_receipt().await?),
+            None => None,
+        };
         let status = self.publisher.current_status();
         let sequence = self.site.next_sequence();
 
@@ -225,6 +272,7 @@ impl RequestHandler<'_> {
                 charts: charts.into_iter().collect(),
                 images,
                 in_registry,
+                store,
             },
         };
         let signing_key = keys.signing_key().ok_or(RequestError::NoSigningKey)?;

@@ -34,6 +34,9 @@ pub struct BundleImport {
     pub key: Option<DecryptionKey>,
     /// Whether the images were pushed to a registry. It is `None` if they were not delivered.
     pub images_in_registry: Option<bool>,
+    /// Whether the command has uploaded the images to the site's store.
+    #[serde(default)]
+    pub fills_image_store: bool,
 }
 
 /// What the leader can be asked to do.

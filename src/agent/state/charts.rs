@@ -21,9 +21,9 @@ use crate::retry::WarningLog;
 /// These are few enough to leave a slow link room for heartbeats.
 const PARALLEL_TRANSFERS: usize = 4;
 
-/// A connection to the hub over which charts can be fetched.
+/// A connection to the hub over which charts and images can be fetched.
 #[derive(Clone)]
-pub struct ChartSource {
+pub struct HubSource {
     pub client: AgentServiceClient<Channel>,
     /// The id that the hub gave this connection in its welcome.
     pub session: String,
@@ -36,7 +36,7 @@ type SharedArchive = tokio::sync::Mutex<Option<Bytes>>;
 pub struct ChartStore {
     blobs: BlobStore,
     /// Holds `None` while the link is down.
-    source: watch::Sender<Option<ChartSource>>,
+    source: watch::Sender<Option<HubSource>>,
     /// The charts that are being read, so that all who want one at the same time share one read.
     reads: Mutex<HashMap<Digest, Weak<SharedArchive>>>,
     transfer_slots: Semaphore,
@@ -88,8 +88,13 @@ impl ChartStore {
     }
 
     /// Sets where missing charts come from. Transfers over the last connection are cancelled.
-    pub fn set_source(&self, source: Option<ChartSource>) {
+    pub fn set_source(&self, source: Option<HubSource>) {
         self.source.send_replace(source);
+    }
+
+    /// Watches the connection to the hub.
+    pub fn subscribe_to_source(&self) -> watch::Receiver<Option<HubSource>> {
+        self.source.subscribe()
     }
 
     /// Returns a chart's archive. If it is not stored, this waits for the hub, however long it
@@ -194,7 +199,7 @@ impl ChartStore {
     /// Makes one call for the rest of a chart, and stores each chunk as soon as it is whole.
     async fn transfer(
         &self,
-        mut source: ChartSource,
+        mut source: HubSource,
         download: &mut Download<'_>,
     ) -> std::result::Result<(), TransferError> {
         let _slot = self.transfer_slots.acquire().await;

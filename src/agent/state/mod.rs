@@ -24,7 +24,7 @@ mod unusable;
 pub use assignment::{Hold, StoredAssignment};
 pub use assignment_store::{AssignmentSnapshot, AssignmentStore};
 pub use blob_upkeep::BlobUpkeep;
-pub use charts::{ChartSource, ChartStore};
+pub use charts::{ChartStore, HubSource};
 pub use intake::AssignmentIntake;
 pub use key_store::KeyStore;
 pub use keyring::{Keyring, SiteIdentity};

@@ -46,6 +46,7 @@ pub struct StatusPublisher<'a> {
     pub token: Option<&'a JoinToken>,
     /// When this agent took the Lease.
     pub term_start: Option<Timestamp>,
+    pub has_image_store: bool,
     /// The status that was written last. The lock is held during a write.
     pub published: Mutex<Option<SiteStatus>>,
 }
@@ -135,6 +136,7 @@ impl StatusPublisher<'_> {
             bundle_key: keys.bundle_key,
             recipient: keys.recipient(),
             storage_problem: storage_problem.unwrap_or_default(),
+            has_image_store: self.has_image_store,
             assignment: report.stamp,
             releases,
             journal: journal.entries,

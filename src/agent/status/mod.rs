@@ -6,10 +6,12 @@
 
 mod clock;
 mod conditions;
+mod image_wait;
 mod row;
 pub mod site_status;
 mod table;
 
 pub use clock::ClockCheck;
 pub use conditions::{Conditions, LinkState};
+pub use image_wait::ImageWait;
 pub use table::{NewOrder, StatusTable, StatusWriter};

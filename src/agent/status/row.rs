@@ -9,6 +9,7 @@ use towline_model::{
     MAX_UNHEALTHY_OBJECTS, ProfileName, ReleaseState, ReleaseStatus, UnhealthyObject, WindowWait,
 };
 
+use super::image_wait::ImageWait;
 use crate::channels::replace_if_changed;
 use crate::release::{Masks, Redactor, TrackedObject};
 
@@ -73,8 +74,8 @@ impl StatusRow {
     }
 
     /// Returns the release's status, with the health that its objects have now. It is `None` while
-    /// the profile is unknown.
-    pub fn status(&self) -> Option<ReleaseStatus> {
+    /// the profile is unknown. `images` says why its images are not at the site, if they are not.
+    pub fn status(&self, images: Option<&ImageWait>) -> Option<ReleaseStatus> {
         let profile = self.profile.clone()?;
         let findings = self.findings();
         let held = self.hold_message.is_some();
@@ -84,19 +85,27 @@ impl StatusRow {
         } else {
             self.state()
         };
+        let awaited_images =
+            images.filter(|wait| state == ReleaseState::Pending && !wait.is_failure);
+        let change_window = self.window_wait.as_ref().map(|wait| &wait.window);
+        let download_window = awaited_images.and_then(|wait| wait.window.as_ref());
+        let is_held_back = self.window_wait.is_some() || awaited_images.is_some();
+        // The version before goes on running, which may be for days.
+        let still_runs = is_held_back && self.installed.is_some();
         Some(ReleaseStatus {
             profile,
             generation: self.generation,
             state,
             held,
-            health: self.health(&findings),
-            message: self.message(&findings),
+            health: self.health(&findings, still_runs),
+            message: self.message(&findings, images, still_runs),
             log: self.hook_log.clone(),
             reason: self.failure_reason.clone(),
             unhealthy_objects: findings.listed,
             installed: self.installed.clone(),
             drifted: self.is_drifted(),
-            window: self.window_wait.as_ref().map(|wait| wait.window.clone()),
+            window: change_window.or(download_window).cloned(),
+            images: awaited_images.map(|wait| wait.progress),
             history: Default::default(),
         })
     }
@@ -104,11 +113,6 @@ impl StatusRow {
     /// Returns whether the release is in place, with no operation under way or due.
     fn is_settled(&self) -> bool {
         matches!(self.state(), ReleaseState::Applied | ReleaseState::Orphaned)
-    }
-
-    /// Whether the version before goes on running, which may be for days, until a window opens.
-    fn runs_until_window(&self) -> bool {
-        self.window_wait.is_some() && self.installed.is_some()
     }
 
     fn is_drifted(&self) -> bool {
@@ -150,12 +154,12 @@ impl StatusRow {
         }
     }
 
-    fn health(&self, findings: &Findings) -> Health {
+    fn health(&self, findings: &Findings, still_runs: bool) -> Health {
         let is_in_progress = matches!(
             self.state(),
             ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing
         );
-        if is_in_progress && !self.runs_until_window() {
+        if is_in_progress && !still_runs {
             Health::Progressing
         } else if self.objects.is_none() {
             Health::Unknown
@@ -170,7 +174,7 @@ impl StatusRow {
 
     /// Names the hold, and then what is wrong with a settled release, or else the worker's
     /// progress.
-    fn message(&self, findings: &Findings) -> String {
+    fn message(&self, findings: &Findings, images: Option<&ImageWait>, still_runs: bool) -> String {
         let problems = self.problems(findings);
         let unknown_fields = self.unknown_fields();
         let mut sentences: Vec<&str> = self.hold_message.iter().map(String::as_str).collect();
@@ -179,8 +183,12 @@ impl StatusRow {
         } else if let Some(progress) = &self.progress {
             sentences.push(&progress.message);
         }
+        // A release that has failed for want of its images says so itself.
+        if matches!(self.state(), ReleaseState::Pending | ReleaseState::Applied) {
+            sentences.extend(images.map(|wait| wait.message.as_str()));
+        }
         sentences.extend(self.window_wait.iter().map(|wait| wait.message.as_str()));
-        if self.runs_until_window() && self.state() != ReleaseState::Failed {
+        if still_runs && self.state() != ReleaseState::Failed {
             sentences.extend(problems.iter().map(String::as_str));
         }
         sentences.extend(unknown_fields.iter().map(String::as_str));

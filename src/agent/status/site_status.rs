@@ -44,6 +44,13 @@ pub struct SiteStatus {
     /// Why the newest assignment cannot be stored. It is empty if it can.
     #[serde(rename = "backlog")]
     pub storage_problem: String,
+    /// Whether that agent has an image store.
+    #[serde(
+        default,
+        rename = "imageStore",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub has_image_store: bool,
     /// The stamp of the assignment that the workers follow.
     pub assignment: Stamp,
     /// The statuses, with shortened messages and without findings.

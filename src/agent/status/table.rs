@@ -8,6 +8,7 @@ use towline_model::{
     WindowWait,
 };
 
+use super::image_wait::ImageWait;
 use super::row::StatusRow;
 use crate::channels::replace_if_changed;
 use crate::release::{Error, Masks, Redactor, TrackedObject};
@@ -23,9 +24,17 @@ pub struct TableContents {
     stamp: Stamp,
     facts: ClusterFacts,
     rows: BTreeMap<ReleaseKey, StatusRow>,
+    /// By release, a generation and why its images are not at the site. A download may begin before
+    /// the row is about that generation.
+    image_waits: BTreeMap<ReleaseKey, (u64, ImageWait)>,
 }
 
 impl TableContents {
+    fn image_wait(&self, key: &ReleaseKey, generation: u64) -> Option<&ImageWait> {
+        let (of_generation, wait) = self.image_waits.get(key)?;
+        (*of_generation == generation).then_some(wait)
+    }
+
     /// Returns whether the worker for this generation of a release has reached `state`.
     pub fn has_reached(&self, key: &ReleaseKey, generation: u64, state: ReleaseState) -> bool {
         self.rows
@@ -37,6 +46,12 @@ impl TableContents {
     pub fn awaits_window(&self, key: &ReleaseKey) -> bool {
         let row = self.rows.get(key);
         row.is_some_and(|row| row.window_wait.is_some())
+    }
+
+    /// Returns whether a change to the release waits for its images.
+    pub fn awaits_images(&self, key: &ReleaseKey) -> bool {
+        let row = self.rows.get(key);
+        row.is_some_and(|row| self.image_wait(key, row.generation).is_some())
     }
 }
 
@@ -69,6 +84,24 @@ impl StatusTable {
         let table = self.0.borrow();
         table.has_reached(&release.key, release.generation, ReleaseState::Applied)
             && table.rows[&release.key].hold_message.is_none()
+    }
+
+    /// Returns whether the agent knows of the release, and has not uninstalled it.
+    pub fn may_be_running(&self, key: &ReleaseKey) -> bool {
+        let table = self.0.borrow();
+        let row = table.rows.get(key);
+        row.is_some_and(|row| row.state() != ReleaseState::Removed)
+    }
+
+    /// Forgets the waits for images, except those of the releases and generations that are `kept`.
+    pub fn retain_image_waits(&self, kept: impl Fn(&ReleaseKey, u64) -> bool) {
+        self.0.send_if_modified(|table| {
+            let count_before = table.image_waits.len();
+            table
+                .image_waits
+                .retain(|key, (generation, _)| kept(key, *generation));
+            table.image_waits.len() != count_before
+        });
     }
 
     /// Moves to a new assignment in one step, so that no report mixes it with the old one.
@@ -115,7 +148,10 @@ impl StatusTable {
         let releases = table
             .rows
             .iter()
-            .filter_map(|(key, row)| Some((key.clone(), row.status()?)))
+            .filter_map(|(key, row)| {
+                let status = row.status(table.image_wait(key, row.generation))?;
+                Some((key.clone(), status))
+            })
             .collect();
         Report {
             stamp: table.stamp.clone(),
@@ -177,6 +213,27 @@ impl StatusWriter<'_> {
     /// Sets why the order waits for a window, or that it no longer does.
     pub fn set_window_wait(&self, wait: Option<WindowWait>) {
         self.edit(|row| replace_if_changed(&mut row.window_wait, wait));
+    }
+
+    /// Returns why the images of this generation are not at the site, if they are not.
+    pub fn image_wait(&self) -> Option<ImageWait> {
+        self.table
+            .0
+            .borrow()
+            .image_wait(self.key, self.generation)
+            .cloned()
+    }
+
+    /// Sets why the images of this generation are not at the site, or that they now are.
+    pub fn set_image_wait(&self, wait: Option<ImageWait>) {
+        self.table.0.send_if_modified(|table| {
+            let new = wait.map(|wait| (self.generation, wait));
+            let old = match new.clone() {
+                Some(new) => table.image_waits.insert(self.key.clone(), new),
+                None => table.image_waits.remove(self.key),
+            };
+            old != new
+        });
     }
 
     /// Replaces the redactor with one that also knows the values that the site adds.

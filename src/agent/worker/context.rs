@@ -11,6 +11,7 @@ use towline_render::chart::Renderer;
 
 use super::inputs::objects_of_other_profiles;
 use super::neighbours::WantedObjectsCache;
+use crate::images::SiteImages;
 use crate::release::{Ledger, ProgressNote, RenderSource, Result, Site, TrackedObject};
 use crate::state::{ChartStore, StoredAssignment};
 use crate::status::{ClockCheck, StatusTable, StatusWriter};
@@ -22,6 +23,8 @@ pub struct WorkerContext {
     /// The name by which the hub knows this cluster.
     pub cluster: ClusterName,
     pub charts: Arc<ChartStore>,
+    /// `None` if the site has no image store.
+    pub images: Option<Arc<SiteImages>>,
     pub renderer: Renderer,
     pub statuses: StatusTable,
     /// The assignment that is in effect. A worker reads it to learn about the other releases.

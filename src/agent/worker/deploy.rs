@@ -22,9 +22,9 @@ const RESURVEY_INTERVAL: Duration = Duration::from_secs(1);
 /// How much longer that pause is while another controller manages the release, or while the
 /// cluster has a later generation than the stored assignment.
 const EXTRA_PAUSE_WHILE_BLOCKED: Duration = Duration::from_secs(10);
-/// How long an upgrade waits for its charts before it maintains the running version meanwhile. Most
-/// charts are stored by then.
-const QUICK_CHART_WAIT: Duration = Duration::from_secs(3);
+/// How long an upgrade waits for charts or images before it maintains the running version
+/// meanwhile. Most are stored by then.
+const QUICK_WAIT: Duration = Duration::from_secs(3);
 /// No row of the status table has this generation, so a worker that has it shows nothing.
 const UNREPORTED_GENERATION: u64 = u64::MAX;
 
@@ -48,10 +48,10 @@ enum PassOutcome {
     SurveyAgain,
 }
 
-/// How the wait for a profile's charts went.
+/// How a wait for charts or images went.
 #[derive(PartialEq)]
-enum ChartWait {
-    /// The charts are stored, and nothing has touched the release.
+enum Wait {
+    /// It is over, and nothing has touched the release.
     Undisturbed,
     /// The running version was maintained meanwhile, so the survey is out of date.
     MaintainedOldVersion,
@@ -142,12 +142,31 @@ impl Reconciler<'_> {
             return Ok(PassOutcome::SurveyAgain);
         }
 
-        if !ledger.is_last_applied(release)
-            && self.wait_for_charts(release, &ledger).await? == ChartWait::MaintainedOldVersion
-        {
-            return Ok(PassOutcome::SurveyAgain);
+        let is_repair = ledger.is_last_applied(release);
+        if !is_repair {
+            let storing = async {
+                self.wait_for_charts(release).await?;
+                Box::pin(self.wait_for_images(&remedy)).await;
+                Ok(())
+            };
+            if self.while_maintaining(&ledger, storing).await? == Wait::MaintainedOldVersion {
+                return Ok(PassOutcome::SurveyAgain);
+            }
         }
         Box::pin(self.wait_before_deploy(release, &ledger, &remedy)).await;
+        // The tags must not move outside a window.
+        if self.waiting_change(governed.as_ref()).is_some() {
+            return Ok(PassOutcome::SurveyAgain);
+        }
+        if !is_repair && let Some((images, generation)) = self.activate_images().await? {
+            let preloading = async {
+                Box::pin(self.wait_for_nodes(images, generation, &remedy)).await;
+                Ok(())
+            };
+            if self.while_maintaining(&ledger, preloading).await? == Wait::MaintainedOldVersion {
+                return Ok(PassOutcome::SurveyAgain);
+            }
+        }
         if has_predecessors(release) {
             // The releases that went first may have brought new APIs.
             client.discovery_since = Instant::now();
@@ -235,33 +254,36 @@ impl Reconciler<'_> {
             .set_state_unless_failed(ReleaseState::Pending, message);
     }
 
-    /// Waits until the charts of the release's whole profile are stored. That can take days, so the
-    /// version that runs is maintained meanwhile.
-    async fn wait_for_charts(&self, release: &Release, ledger: &Ledger) -> Result<ChartWait> {
+    /// Waits until the charts of the release's whole profile are stored.
+    async fn wait_for_charts(&self, release: &Release) -> Result<()> {
         let stored = self.context.stored_assignment();
-        let charts = charts_needed_first(&stored.assignment, release);
-        if charts.is_empty() {
-            return Ok(ChartWait::Undisturbed);
+        for chart in charts_needed_first(&stored.assignment, release) {
+            self.show_pending("getting the chart");
+            self.context.charts.prefetch(chart).await?;
         }
-        self.show_pending("getting the chart");
-        let mut storing = pin!(async {
-            for chart in charts {
-                self.context.charts.prefetch(chart).await?;
-            }
-            Ok(())
-        });
-        if let Ok(outcome) = timeout(QUICK_CHART_WAIT, &mut storing).await {
-            return outcome.map(|()| ChartWait::Undisturbed);
+        Ok(())
+    }
+
+    /// Waits for charts or images. That can take days, so the version that runs is maintained
+    /// meanwhile.
+    async fn while_maintaining(
+        &self,
+        ledger: &Ledger,
+        waiting: impl Future<Output = Result<()>>,
+    ) -> Result<Wait> {
+        let mut waiting = pin!(waiting);
+        if let Ok(outcome) = timeout(QUICK_WAIT, &mut waiting).await {
+            return outcome.map(|()| Wait::Undisturbed);
         }
 
         match self.running_version(ledger).await {
             Some(running) => tokio::select! {
-                outcome = storing => outcome.map(|()| ChartWait::MaintainedOldVersion),
+                outcome = waiting => outcome.map(|()| Wait::MaintainedOldVersion),
                 () = maintain_unreported(self.context, running.without_prerequisites()) => {
-                    Ok(ChartWait::MaintainedOldVersion)
+                    Ok(Wait::MaintainedOldVersion)
                 }
             },
-            None => storing.await.map(|()| ChartWait::Undisturbed),
+            None => waiting.await.map(|()| Wait::Undisturbed),
         }
     }
 

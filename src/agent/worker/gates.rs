@@ -152,7 +152,8 @@ impl Reconciler<'_> {
                 let table = statuses.borrow_and_update();
                 prerequisites.reason_to_wait(&assignment, |entry| {
                     table.has_reached(entry.key, entry.generation, finished_state)
-                        || (prerequisites.is_repair && table.awaits_window(entry.key))
+                        || (prerequisites.is_repair
+                            && (table.awaits_window(entry.key) || table.awaits_images(entry.key)))
                 })
             };
             let Some(reason) = reason else {

@@ -6,6 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use towline_model::Platform;
+
 use super::error::ImageError;
 use super::find::{Certainty, FoundImage, FoundImages, NameCompleteness};
 use super::pull::{ImageResolver, Omissions, ResolvedImages, list_platforms};
@@ -47,13 +49,17 @@ enum OnFailure {
 /// Reads the manifests of every image in `findings`. It fails if an image that the site probably
 /// needs cannot be pulled.
 pub async fn gather(
-    mut resolver: ImageResolver,
+    resolver: &mut ImageResolver,
     findings: &FoundImages,
+    platforms: &[Platform],
 ) -> Result<GatheredImages, ImageError> {
     let mut gathered = GatheredImages {
         doubts: findings.doubts(),
         ..GatheredImages::default()
     };
+
+    // An earlier bundle that failed may have left some.
+    resolver.take_resolved();
 
     // The more certain names come first, since they show which hosts are registries.
     let mut names: Vec<_> = findings.images.iter().collect();
@@ -67,7 +73,10 @@ pub async fn gather(
             needed_hosts.insert(source.registry.clone());
         }
 
-        let error = match resolver.resolve(name, &source, found.certainty).await {
+        let error = match resolver
+            .resolve(name, &source, found.certainty, platforms)
+            .await
+        {
             Ok(omissions) => {
                 gathered.record_omissions(name, &omissions);
                 continue;
@@ -84,7 +93,7 @@ pub async fn gather(
         gathered.record_failure(name, found, host, error)?;
     }
 
-    gathered.images = resolver.finish();
+    gathered.images = resolver.take_resolved();
     Ok(gathered)
 }
 

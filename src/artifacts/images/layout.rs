@@ -43,15 +43,11 @@ pub(super) fn assign_tags<'a>(
         let Some(tag) = &entry.reference.tag else {
             continue;
         };
-        if taken.insert(format!("{}:{tag}", full_repository(&entry.reference))) {
+        if taken.insert(format!("{}:{tag}", entry.reference.full_repository())) {
             entry.tag = Some(tag.to_owned());
         }
     }
     Ok(tagged)
-}
-
-fn full_repository(reference: &Reference) -> String {
-    format!("{}/{}", reference.registry, reference.repository)
 }
 
 /// Returns the paths and the contents of the files `oci-layout` and `index.json`.
@@ -84,7 +80,7 @@ fn index_entries(tagged: &TaggedImage) -> Result<Vec<Value>, ImageError> {
         return Err(ImageError::NoManifest);
     };
 
-    let repository = full_repository(&tagged.reference);
+    let repository = tagged.reference.full_repository();
     let mut names = Vec::new();
     if let Some(tag) = &tagged.tag {
         names.push(format!("{repository}:{tag}"));

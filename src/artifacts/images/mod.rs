@@ -1,5 +1,5 @@
-//! Finds, pulls and delivers the container images of a bundle. This runs in the command line, and
-//! never in the hub.
+//! Finds, pulls and delivers the container images of a bundle. The hub uses only the search,
+//! and the rest runs in the command line.
 //!
 //! When a bundle is made:
 //!

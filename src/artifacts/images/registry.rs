@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use towline_link::net::is_loopback;
+use towline_link::net::is_loopback_address;
 
 use crate::http::{HttpClient, HttpError, Trust};
 use crate::registry::{self, Access, RegistryClient, Scheme, StoredLogins};
@@ -166,11 +166,7 @@ impl Registries {
     }
 
     fn is_insecure(&self, host: &str) -> bool {
-        let without_port = match host.rsplit_once(':') {
-            Some((name, port)) if !port.ends_with(']') => name,
-            _ => host,
-        };
-        self.insecure_hosts.iter().any(|insecure| insecure == host) || is_loopback(without_port)
+        self.insecure_hosts.iter().any(|insecure| insecure == host) || is_loopback_address(host)
     }
 }
 

@@ -101,6 +101,13 @@ impl RegistryClient {
 }
 
 impl BlobDownload {
+    /// Leaves out the first `offset` bytes, which the caller has from an earlier download.
+    pub fn starting_at(mut self, offset: u64) -> Self {
+        self.offset = offset;
+        self.offset_at_last_progress = offset;
+        self
+    }
+
     /// Returns the next piece, or `None` once the blob is complete.
     pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Error> {
         while self.offset < self.size {

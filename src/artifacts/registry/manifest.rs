@@ -6,8 +6,8 @@ use bytes::Bytes;
 use reqwest::header::{ACCEPT, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use towline_model::Digest;
 use towline_model::text::one_line;
+use towline_model::{BlobRef, Digest};
 
 use super::client::RegistryClient;
 use super::digest::ContentDigest;
@@ -113,6 +113,24 @@ impl Manifest {
 }
 
 impl Descriptor {
+    /// Returns `None` if the digest is not SHA-256.
+    pub fn blob(&self) -> Option<BlobRef> {
+        Some(BlobRef {
+            digest: self.digest.as_sha256()?,
+            size: self.size,
+        })
+    }
+
+    /// Returns the platform of an index's entry, if that names one.
+    pub fn platform(&self) -> Option<towline_model::Platform> {
+        let platform = self.platform.as_ref()?;
+        Some(towline_model::Platform::new(
+            platform.os.as_deref()?,
+            platform.architecture.as_deref()?,
+            platform.variant.as_deref().unwrap_or_default(),
+        ))
+    }
+
     /// Returns an annotation, if it is there and is valid text.
     pub fn annotation(&self, name: &str) -> Option<String> {
         serde_json::from_str(self.annotations.as_ref()?.get(name)?.get()).ok()

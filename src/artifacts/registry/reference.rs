@@ -67,6 +67,11 @@ impl Reference {
         })
     }
 
+    /// Returns the registry and the repository, such as `docker.io/library/nginx`.
+    pub fn full_repository(&self) -> String {
+        format!("{}/{}", self.registry, self.repository)
+    }
+
     /// Returns what to ask the registry for. A digest takes precedence over a tag.
     pub fn digest_or_tag(&self) -> String {
         match &self.digest {

@@ -1,28 +1,34 @@
-//! `towline bundle create` writes a bundle for one cluster.
+//! `towline bundle create` writes a bundle for one cluster, or one for each that a selector matches.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use indicatif::DecimalBytes;
 use towline_artifacts::OutputFile;
 use towline_artifacts::bundling::{
-    AgentPackage, BundleOptions, CreatedBundle, ImageOptions, create_bundle,
+    AgentPackage, BundleMaker, BundleOptions, CreatedBundle, ImageOptions,
 };
 use towline_artifacts::images::{ImageMirror, normalised};
-use towline_link::client::HubAddress;
-use towline_model::ClusterName;
-use towline_model::text::counted;
+use towline_link::client::{HubAddress, HubClient};
+use towline_model::text::{counted, list_at_most};
+use towline_model::{ClusterName, LabelSelector, Platform};
 
+use crate::cli::exit::usage_error;
 use crate::cli::input::files::read_chart_archive;
 use crate::cli::input::passphrase::PassphraseArgs;
 use crate::cli::input::{RegistryArgs, WorkloadArgs};
 use crate::cli::output::{TerminalProgress, say, warn};
 
+const MAX_CLUSTERS_NAMED: usize = 10;
+
 #[derive(clap::Args)]
 pub struct CreateBundleArgs {
-    #[arg(long, value_name = "NAME")]
-    cluster: ClusterName,
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(long, value_name = "NAME", required_unless_present = "selector")]
+    cluster: Option<ClusterName>,
+    /// Write DIR/NAME.tar for each cluster with these labels
+    #[arg(short = 'l', long, conflicts_with = "cluster")]
+    selector: Option<LabelSelector>,
+    #[arg(short, long, value_name = "FILE|DIR")]
     output: PathBuf,
     /// Add every image that the cluster's charts name, also in arguments, variables and
     /// configuration
@@ -35,8 +41,12 @@ pub struct CreateBundleArgs {
     #[arg(long, value_name = "NAME", value_parser = normalised, requires = "images")]
     image: Vec<String>,
     /// Do not add this image; repeatable
-    #[arg(long, value_name = "NAME", value_parser = normalised, requires = "images")]
+    #[arg(long, value_name = "NAME", value_parser = normalised)]
     exclude_image: Vec<String>,
+    /// Carry images only for this platform, such as linux/amd64; repeatable [default: those of the
+    /// site's image store, or else all]
+    #[arg(long, value_name = "OS/ARCH", value_delimiter = ',')]
+    platform: Vec<Platform>,
     /// Pull images whose names start with FROM from TO; repeatable
     #[arg(long, value_name = "FROM=TO")]
     image_mirror: Vec<ImageMirror>,
@@ -56,15 +66,15 @@ pub struct CreateBundleArgs {
 
 impl CreateBundleArgs {
     /// Reads the passphrase and the agent's chart, if the flags name them.
-    fn into_options(self) -> anyhow::Result<BundleOptions> {
+    fn into_options(self, scratch_folder: PathBuf) -> anyhow::Result<BundleOptions> {
         let passphrase = self.passphrase.read_for_encryption()?;
         let agent = match (&self.agent_chart, self.agent_image) {
             (Some(chart), Some(image)) => Some(read_agent_package(chart, image)?),
             _ => None,
         };
         Ok(BundleOptions {
-            cluster: self.cluster,
-            path: self.output,
+            makes_several: self.selector.is_some(),
+            scratch_folder,
             is_full: self.full,
             passphrase,
             agent,
@@ -72,6 +82,7 @@ impl CreateBundleArgs {
                 search_releases: self.images,
                 added: self.image,
                 excluded: self.exclude_image,
+                platforms: self.platform,
                 mirrors: self.image_mirror,
                 insecure_registries: self.registries.insecure_registry,
             },
@@ -90,14 +101,75 @@ fn read_agent_package(chart: &Path, image: String) -> anyhow::Result<AgentPackag
 }
 
 pub async fn run(hub: &HubAddress, args: CreateBundleArgs) -> anyhow::Result<()> {
+    // An unset shell variable must not select the whole fleet.
+    if args.selector.as_ref().is_some_and(LabelSelector::is_empty) {
+        return Err(usage_error("the selector is empty"));
+    }
     let mut client = hub.connect().await?;
+    match args.cluster.clone() {
+        Some(cluster) => create_one(&mut client, &cluster, args).await,
+        None => create_for_fleet(&mut client, args).await,
+    }
+}
+
+async fn create_one(
+    client: &mut HubClient,
+    cluster: &ClusterName,
+    args: CreateBundleArgs,
+) -> anyhow::Result<()> {
     // The file is created first, so that a wrong path fails before any long work.
-    let output = OutputFile::create(&args.output)?;
-    let options = args.into_options()?;
+    let path = args.output.clone();
+    let output = OutputFile::create(&path)?;
+    let options = args.into_options(output.get_ref().scratch_folder())?;
 
     let progress = TerminalProgress::default();
-    let bundle = create_bundle(&mut client, &options, output, &progress).await?;
-    report(&bundle, &options.path);
+    let mut maker = BundleMaker::new(client, &options, &progress);
+    report(&maker.create(cluster, &path, output).await?, &path);
+    Ok(())
+}
+
+/// One cluster's failure does not keep the others from their bundles.
+async fn create_for_fleet(client: &mut HubClient, args: CreateBundleArgs) -> anyhow::Result<()> {
+    let selector = args
+        .selector
+        .as_ref()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    let clusters = client.list_clusters("", &selector).await?;
+    ensure!(!clusters.is_empty(), "no cluster matches {selector}");
+    let folder = args.output.clone();
+    std::fs::create_dir_all(&folder)
+        .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    let options = args.into_options(folder.clone())?;
+
+    let progress = TerminalProgress::default();
+    let mut maker = BundleMaker::new(client, &options, &progress);
+    let mut failed = Vec::new();
+    for cluster in &clusters {
+        let name: ClusterName = cluster.name.parse()?;
+        let path = folder.join(format!("{name}.tar"));
+        let output = OutputFile::create(&path)?;
+        match maker.create(&name, &path, output).await {
+            Ok(bundle) => report(&bundle, &path),
+            Err(error) => {
+                say(format!(
+                    "error: cluster/{name}: {:#}",
+                    anyhow::Error::new(error)
+                ));
+                if path.exists() {
+                    warn(format!("{} is from an earlier run", path.display()));
+                }
+                failed.push(name);
+            }
+        }
+    }
+    ensure!(
+        failed.is_empty(),
+        "{} of {} got no bundle: {}",
+        failed.len(),
+        counted(clusters.len(), "cluster"),
+        list_at_most(failed.iter(), MAX_CLUSTERS_NAMED)
+    );
     Ok(())
 }
 
@@ -116,7 +188,7 @@ fn report(bundle: &CreatedBundle, path: &Path) {
         manifest.cluster,
         path.display(),
         counted(bundle.release_count, "release"),
-        counted(manifest.contents.images.len(), "image"),
+        counted(bundle.image_count, "image"),
         DecimalBytes(bundle.content_bytes)
     ));
     if !bundle.gaps.doubts.is_empty() {

@@ -8,6 +8,7 @@ use towline_agent::release::AgentScope;
 use towline_link::net::{HubUrl, WebCa};
 use towline_model::{ClusterName, Invalid, Namespace, ReleaseKey, ReleaseName};
 
+use super::image_store::ImageStoreArgs;
 use super::logs::LogArgs;
 use super::run_daemon;
 use crate::cli::input::HubAccessArgs;
@@ -89,6 +90,8 @@ pub struct AgentArgs {
     allow_tunnel: bool,
     #[command(flatten)]
     logs: LogArgs,
+    #[command(flatten)]
+    images: ImageStoreArgs,
 }
 
 /// The name may come from a Secret or a file, and those often end in a newline.
@@ -141,6 +144,7 @@ fn settings(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<towline_agent::Ag
         probe_socket: args.probe_socket,
         helm_binary: args.helm_binary,
         allow_tunnel: args.allow_tunnel,
+        image_store: args.images.settings(),
     })
 }
 

@@ -11,6 +11,7 @@ use towline_link::wire;
 use super::logs::LogArgs;
 use super::recovery::{self, ConfirmArgs};
 use super::run_daemon;
+use crate::cli::exit::usage_error;
 use crate::cli::input::DatabaseArgs;
 use crate::cli::input::duration::{a_second_to_an_hour, at_least_a_second};
 use crate::cli::output::print;
@@ -31,10 +32,14 @@ pub struct HubArgs {
     data_dir: Option<PathBuf>,
     #[command(flatten)]
     database: DatabaseArgs,
+    /// Where images are kept: a folder, or s3://BUCKET/PREFIX with the AWS_* variables [default:
+    /// blobs in the data directory]
+    #[arg(long, env = "TOWLINE_BLOB_STORE", value_name = "DIR|URL")]
+    blob_store: Option<String>,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "TOWLINE_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<String>,
-    /// How long events, expired tokens and charts that nothing uses are kept
+    /// How long events, expired tokens, and charts and images that nothing uses are kept
     #[arg(
         long,
         env = "TOWLINE_RETENTION",
@@ -176,9 +181,13 @@ pub fn run(mut args: HubArgs) -> anyhow::Result<()> {
 }
 
 async fn serve(args: HubArgs) -> anyhow::Result<()> {
+    // The location is parsed here, because clap's error would show a password in it.
+    let blob_store = args.blob_store.as_deref().map(str::parse).transpose();
+    let blob_store = blob_store.map_err(|error| usage_error(format!("--blob-store: {error}")))?;
     let settings = towline_hub::HubSettings {
         // clap requires this flag whenever there is no subcommand.
         data_dir: args.data_dir.context("--data-dir is required")?,
+        blob_store,
         listen: args.listen,
         advertise: args.advertise,
         peer_address: args.peer_address,

@@ -4,6 +4,7 @@
 pub mod agent;
 pub mod bridge;
 pub mod hub;
+mod image_store;
 mod logs;
 pub mod probe;
 mod recovery;

@@ -5,6 +5,7 @@ pub mod files;
 pub mod kinds;
 pub mod manifest_files;
 pub mod passphrase;
+pub mod quantities;
 pub mod values;
 
 use std::path::PathBuf;

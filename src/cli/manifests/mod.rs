@@ -4,6 +4,7 @@ pub mod apply;
 pub mod chart;
 pub mod delete;
 pub mod diff;
+pub mod image;
 
 use towline_link::wire::v1::SetChoice;
 

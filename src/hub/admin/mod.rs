@@ -13,6 +13,7 @@ pub mod clusters;
 mod common;
 pub mod diff;
 mod forecast;
+pub mod images;
 pub mod labels;
 pub mod lists;
 pub mod manifests;

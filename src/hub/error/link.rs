@@ -33,7 +33,7 @@ pub enum LinkError {
     AuthorityRetired,
     #[error("the agent reports more releases than the limit of {limit}")]
     TooManyReleases { limit: usize },
-    #[error("charts go only to the agent that holds the cluster's link")]
+    #[error("charts and images go only to the agent that holds the cluster's link")]
     NotLinkHolder,
     #[error("the chart {digest} is not assigned to {cluster}")]
     ChartNotAssigned {

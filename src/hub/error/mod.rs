@@ -8,6 +8,7 @@ mod access;
 mod bypass;
 mod command;
 mod enrolment;
+mod image;
 mod link;
 mod peer;
 mod planning;
@@ -18,6 +19,7 @@ pub use access::{AccessError, KeyError};
 pub use bypass::BypassError;
 pub use command::{BundleError, CommandError, ManifestError, UnblockError};
 pub use enrolment::{ApprovalError, EnrolmentError, TokenProblem};
+pub use image::{FetchError, ImageError};
 pub use link::{AgentCallError, LinkError, TunnelError};
 pub use peer::PeerError;
 pub use planning::PlanningError;
@@ -71,6 +73,8 @@ pub enum Error {
     Bypass(#[from] BypassError),
     #[error(transparent)]
     Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Image(#[from] ImageError),
 }
 
 impl Error {

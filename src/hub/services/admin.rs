@@ -16,8 +16,8 @@ use super::calls::OpenCalls;
 use super::status::{Reply, ReplyStream, reply, reply_stream};
 use super::tunnels::{Tunnels, first_message};
 use crate::admin::{
-    applicants, authorities, backup, bundles, charts, clusters, diff, labels, lists, manifests,
-    operators, pins, rollouts, tokens, unblock,
+    applicants, authorities, backup, bundles, charts, clusters, diff, images, labels, lists,
+    manifests, operators, pins, rollouts, tokens, unblock,
 };
 use crate::error::Result;
 use crate::hub::Hub;
@@ -64,6 +64,8 @@ impl AdminService for AdminApi {
     type ListSecretsStream = ReplyStream<ListSecretsResponse>;
     type ListTokensStream = ReplyStream<ListTokensResponse>;
     type ListWorkloadsStream = ReplyStream<ListWorkloadsResponse>;
+    type ListPushedImagesStream = ReplyStream<ListPushedImagesResponse>;
+    type PullImagesStream = ReplyStream<PullImagesResponse>;
     type PullChartStream = ReplyStream<PullChartResponse>;
     type TunnelStream = ReplyStream<TunnelResponse>;
     type WatchCallStream = ReplyStream<WatchCallResponse>;
@@ -298,6 +300,48 @@ impl AdminService for AdminApi {
 
     async fn pull_chart(&self, request: Request<PullChartRequest>) -> Reply<Self::PullChartStream> {
         reply_stream(charts::pull(&self.hub, request.into_inner())?)
+    }
+
+    // Images
+
+    async fn push_image_blob(
+        &self,
+        request: Request<PushImageBlobRequest>,
+    ) -> Reply<PushImageBlobResponse> {
+        reply(images::push_blob(&self.hub, request.into_inner()).await)
+    }
+
+    async fn push_image(&self, request: Request<PushImageRequest>) -> Reply<PushImageResponse> {
+        let operator = calling_operator(&request)?;
+        reply(images::push(&self.hub, &operator, request.into_inner()).await)
+    }
+
+    async fn list_pushed_images(
+        &self,
+        _: Request<ListPushedImagesRequest>,
+    ) -> Reply<Self::ListPushedImagesStream> {
+        reply_list(images::list(&self.hub).await?)
+    }
+
+    async fn delete_pushed_image(
+        &self,
+        request: Request<DeletePushedImageRequest>,
+    ) -> Reply<DeletePushedImageResponse> {
+        let operator = calling_operator(&request)?;
+        reply(images::delete(&self.hub, &operator, request.into_inner()).await)
+    }
+
+    async fn pull_images(
+        &self,
+        request: Request<Streaming<PullImagesRequest>>,
+    ) -> Reply<Self::PullImagesStream> {
+        let mut messages = request.into_inner();
+        let first = first_message(&mut messages).await?;
+        let caller = images::caller_for_bundle(&first.cluster)?;
+        let messages = stream::iter([Ok(first)]).chain(messages);
+        let steps = messages.map(|message| message.ok()?.request?.step);
+        let replies = self.hub.images.clone().transfer(caller, steps.boxed());
+        reply_stream(replies.map_ok(|reply| PullImagesResponse { reply: Some(reply) }))
     }
 
     // Enrolment

@@ -11,7 +11,8 @@ use towline_link::wire::v1::agent_service_server::AgentService;
 use towline_link::wire::v1::{
     AnswerPreviewRequest, AnswerPreviewResponse, CarryTunnelRequest, CarryTunnelResponse,
     FetchChartRequest, FetchChartResponse, FetchPreviewRequest, FetchPreviewResponse, SyncRequest,
-    SyncResponse,
+    SyncResponse, TransferImagesRequest, TransferImagesResponse, WatchImageRulesRequest,
+    WatchImageRulesResponse,
 };
 use towline_model::{ClusterName, Digest};
 
@@ -20,6 +21,7 @@ use super::status::{Reply, ReplyStream, reply_stream};
 use super::tunnels::{Tunnels, first_message};
 use crate::error::{LinkError, Result};
 use crate::hub::Hub;
+use crate::images::TransferCaller;
 
 /// The hub's implementation of `AgentService`.
 pub struct AgentApi {
@@ -61,6 +63,8 @@ impl AgentService for AgentApi {
     type SyncStream = ReplyStream<SyncResponse>;
     type FetchChartStream = ReplyStream<FetchChartResponse>;
     type FetchPreviewStream = ReplyStream<FetchPreviewResponse>;
+    type TransferImagesStream = ReplyStream<TransferImagesResponse>;
+    type WatchImageRulesStream = ReplyStream<WatchImageRulesResponse>;
     type CarryTunnelStream = ReplyStream<CarryTunnelResponse>;
 
     async fn sync(&self, _: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
@@ -75,6 +79,33 @@ impl AgentService for AgentApi {
         let digest = self.permitted_chart(cluster, request.get_ref())?;
         let parts = self.hub.archives.read(digest, request.get_ref().offset);
         reply_stream(parts.map_ok(|data| FetchChartResponse { data }))
+    }
+
+    async fn transfer_images(
+        &self,
+        request: Request<Streaming<TransferImagesRequest>>,
+    ) -> Reply<Self::TransferImagesStream> {
+        let cluster = calling_cluster(&request)?;
+        let mut messages = request.into_inner();
+        let first = first_message(&mut messages).await?;
+        let caller = TransferCaller {
+            cluster,
+            link: Some((self.hub.links.clone(), first.session.clone())),
+        };
+        let messages = stream::iter([Ok(first)]).chain(messages);
+        let steps = messages.map(|message| message.ok()?.request?.step);
+        let replies = self.hub.images.clone().transfer(caller, steps.boxed());
+        reply_stream(replies.map_ok(|reply| TransferImagesResponse { reply: Some(reply) }))
+    }
+
+    async fn watch_image_rules(
+        &self,
+        request: Request<WatchImageRulesRequest>,
+    ) -> Reply<Self::WatchImageRulesStream> {
+        let cluster = calling_cluster(&request)?;
+        let changes = self.hub.images.clone().watch_rules(cluster);
+        let changes = changes.take_until(self.hub.shutdown.clone().cancelled_owned());
+        reply_stream(changes.map_ok(|rules| WatchImageRulesResponse { rules: Some(rules) }))
     }
 
     async fn fetch_preview(

@@ -9,7 +9,7 @@ use towline_model::UNCONFIRMED_METADATA_KEY;
 
 use crate::error::{
     AccessError, ApprovalError, BundleError, BypassError, CommandError, EnrolmentError, Error,
-    KeyError, LinkError, ManifestError, PeerError, PlanningError, Result, TunnelError,
+    ImageError, KeyError, LinkError, ManifestError, PeerError, PlanningError, Result, TunnelError,
 };
 
 /// What a method of a service returns.
@@ -77,6 +77,20 @@ fn code_of(error: &Error) -> Code {
         Error::Manifest(error) => manifest_code(error),
         Error::Bypass(_) => Code::FailedPrecondition,
         Error::Bundle(error) => bundle_code(error),
+        Error::Image(error) => image_code(error),
+    }
+}
+
+fn image_code(error: &ImageError) -> Code {
+    use ImageError::*;
+    match error {
+        // An agent shows the release as failed at this code. At the others it just tries again.
+        Unavailable { .. } | NotStored { .. } | Store(_) | RequestTooLarge { .. } => {
+            Code::FailedPrecondition
+        }
+        NotAssigned { .. } | NotInRelease(_) => Code::PermissionDenied,
+        RulesChanged | BlobLost(_) => Code::Aborted,
+        UnexpectedRequest => Code::InvalidArgument,
     }
 }
 

@@ -61,9 +61,10 @@ pub use records::{
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, ApplySet, AuditEntry, ChangedDocuments, Dictionaries, Difference, Event, NewPart,
-    NewShape, ObjectComparison, SiteInventory, StoredObject, StoredToken, TokenState,
-    UnconfirmedCredential, document_label, document_name,
+    Applicant, ApplySet, AuditEntry, ChangedDocuments, Dictionaries, Difference, Event, ImagePins,
+    LayerComparison, NewPart, NewShape, ObjectComparison, PushedImage, RevisionId, SiteInventory,
+    StoredImage, StoredObject, StoredToken, TokenState, UnconfirmedCredential, document_label,
+    document_name,
 };
 pub use transaction::Tx;
 

@@ -9,6 +9,7 @@ use towline_model::text::counted;
 
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
+use crate::images::Images;
 use crate::reconciler::{Fleet, Reconciler};
 use crate::store::{Store, Tx};
 
@@ -25,6 +26,18 @@ pub async fn collect_regularly(store: Store, reconciler: Arc<Reconciler>, retent
         tokio::time::sleep(MAX_COLLECTION_INTERVAL.min(retention)).await;
         if let Err(error) = collect(&store, &reconciler, retention).await {
             tracing::error!("cannot collect what is no longer needed: {error}");
+        }
+    }
+}
+
+/// Deletes the blobs that nothing uses. It is a task of its own, since a bucket may be slow.
+pub async fn collect_images(images: Arc<Images>, retention: Duration) {
+    loop {
+        tokio::time::sleep(MAX_COLLECTION_INTERVAL.min(retention)).await;
+        match images.collect(retention).await {
+            Ok(0) => {}
+            Ok(count) => tracing::info!("dropped {} that no image uses", counted(count, "blob")),
+            Err(error) => tracing::error!("cannot collect the unused blobs: {error}"),
         }
     }
 }

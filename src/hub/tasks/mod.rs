@@ -98,6 +98,8 @@ fn spawn_upkeep(hub: &Hub, supervisor: &mut Supervisor) {
         hub.settings.retention,
     );
     supervisor.spawn("garbage collection", collector);
+    let collector = collector::collect_images(hub.images.clone(), hub.settings.retention);
+    supervisor.spawn("collection of images", collector);
     supervisor.spawn(
         "heap trimming",
         collector::trim_heap(hub.store.clone(), hub.reconciler.clone()),

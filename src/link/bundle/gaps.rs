@@ -8,7 +8,7 @@ use super::layout::GAPS_PATH;
 use super::reader::Bundle;
 
 /// Why a bundle may not have every image that its releases need.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ImageGaps {
     /// The images that were found, and were left out on request.

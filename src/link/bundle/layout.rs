@@ -18,6 +18,9 @@ pub const LOCKED_KEY_PATH: &str = "towline/key.age";
 /// The path of the list of images that the bundle may lack, if there are any.
 pub const GAPS_PATH: &str = "towline/gaps.json";
 
+/// The path of the list that tells a site's image store which release needs which image.
+pub const IMAGES_PATH: &str = "towline/images.json";
+
 /// The limit on the manifest, and on its signature.
 pub const MAX_MANIFEST_BYTES: usize = 16 << 20;
 
@@ -34,6 +37,11 @@ pub fn chart_path(digest: Digest) -> String {
 /// The path of an image's manifest or layer, as in an OCI image layout.
 pub fn blob_path(digest: Digest) -> String {
     format!("blobs/sha256/{}", digest.hex())
+}
+
+/// The path of the delta with this digest, from which a site makes a layer.
+pub fn delta_path(digest: Digest) -> String {
+    format!("towline/deltas/{}", digest.hex())
 }
 
 /// The only valid header for an entry with this path and size.

@@ -8,6 +8,7 @@
 mod error;
 mod format;
 mod gaps;
+mod images;
 mod layout;
 mod manifest;
 mod reader;
@@ -18,8 +19,10 @@ mod writer;
 pub use error::BundleError;
 pub use format::FORMAT;
 pub use gaps::ImageGaps;
+pub use images::{BundledImages, pinned};
 pub use layout::{
-    ASSIGNMENT_PATH, GAPS_PATH, LOCKED_KEY_PATH, MAX_MANIFEST_BYTES, blob_path, chart_path,
+    ASSIGNMENT_PATH, GAPS_PATH, IMAGES_PATH, LOCKED_KEY_PATH, MAX_MANIFEST_BYTES, blob_path,
+    chart_path, delta_path,
 };
 pub use manifest::{
     AgentInstaller, BundleContents, BundleManifest, BundlePart, ReleaseListing, release_listings,

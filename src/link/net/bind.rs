@@ -1,11 +1,11 @@
-//! Opens the TCP port that a listen flag names.
+//! Opens the TCP port that a listen flag names, and finds the address at which others reach it.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 
 use rustix::net::sockopt::set_ipv6_v6only;
-use tokio::net::{TcpListener, TcpSocket, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, UdpSocket, lookup_host};
 
 /// How many connections may wait in the kernel. There is room for a fleet that connects at once.
 const BACKLOG: u32 = 4_096;
@@ -22,6 +22,25 @@ pub(super) async fn bind(address: &str) -> io::Result<TcpListener> {
         _ => lookup_host(address).await?.collect(),
     };
     bind_first(&candidates)
+}
+
+/// Returns this machine's address on the route to a server, in a family that `listening` serves.
+pub async fn own_address_towards(host: &str, port: u16, listening: SocketAddr) -> Option<IpAddr> {
+    let servers = lookup_host((host, port)).await;
+    for server in servers.ok()? {
+        let unspecified: IpAddr = match server {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) if listening.is_ipv6() => Ipv6Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => continue,
+        };
+        // Connecting a UDP socket picks the route, and sends nothing.
+        if let Ok(socket) = UdpSocket::bind((unspecified, 0)).await
+            && socket.connect(server).await.is_ok()
+        {
+            return Some(socket.local_addr().ok()?.ip());
+        }
+    }
+    None
 }
 
 /// Returns how many connections wait in the kernel for `listener` to accept them. If the kernel

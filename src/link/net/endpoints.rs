@@ -71,7 +71,7 @@ pub async fn serve_socket(name: &str, process: &dyn Observable) -> anyhow::Resul
 
 /// Waits while the port is in use. On the host's network, the pod that this one replaces may still
 /// have it.
-async fn bind_when_free(address: &str) -> io::Result<TcpListener> {
+pub async fn bind_when_free(address: &str) -> io::Result<TcpListener> {
     let mut has_warned = false;
     loop {
         match bind(address).await {
@@ -79,7 +79,7 @@ async fn bind_when_free(address: &str) -> io::Result<TcpListener> {
             result => return result,
         }
         if !has_warned {
-            tracing::warn!("{address} is in use; metrics will be served once it is free");
+            tracing::warn!("{address} is in use; it will be served once it is free");
             has_warned = true;
         }
         tokio::time::sleep(RETRY_DELAY).await;

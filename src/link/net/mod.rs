@@ -32,6 +32,7 @@ mod web_ca;
 mod web_socket;
 
 pub use activity::Activity;
+pub use bind::own_address_towards;
 pub use client_tls::HubCredentials;
 pub use crypto::{TlsConfigError, install_crypto};
 pub use dial::{DialError, dial, dial_on_thread, dial_watched};
@@ -42,5 +43,5 @@ pub use retry::Retry;
 pub use server_tls::server_config;
 pub use slots::{Slot, Stage};
 pub use transport::Transport;
-pub use url::{HubUrl, InvalidHubUrl, is_loopback};
+pub use url::{HubUrl, InvalidHubUrl, is_loopback, is_loopback_address};
 pub use web_ca::{WebCa, WebCaError};

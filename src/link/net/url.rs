@@ -120,6 +120,14 @@ pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
+/// Like [`is_loopback`], for a host that may have a port.
+pub fn is_loopback_address(address: &str) -> bool {
+    match address.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => is_loopback(host),
+        _ => is_loopback(address),
+    }
+}
+
 /// Removes the brackets that an IPv6 address has in a URL.
 pub(super) fn without_brackets(host: &str) -> &str {
     host.trim_matches(['[', ']'])

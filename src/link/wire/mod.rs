@@ -11,6 +11,7 @@
 //! | `options` | a release's options and checks |
 //! | `remedy` | what an operator decides about a stuck release |
 //! | `windows` | when a site may change |
+//! | `images` | the lists of a release's images, and their deltas |
 //! | `status` | what an agent sends: reports and journal entries |
 //! | `census` | a site's nodes and unmanaged releases |
 //! | `identifiers` | release keys and stamps, which travel both ways |
@@ -45,6 +46,7 @@ mod convert;
 mod delta;
 mod diff;
 mod identifiers;
+mod images;
 mod options;
 mod redaction;
 mod remedy;
@@ -58,6 +60,7 @@ pub use assignment::{decode_assignment, encode_assignment};
 pub use census::{bounded_census, digest_of_census};
 pub use diff::{pack_diff, unpack_diff};
 pub use identifiers::decode_stamp;
+pub use images::MAX_BLOB_PIECE_BYTES;
 pub use status::{bounded_api_versions, digest_of_api_versions};
 pub use update::{
     AssignmentUpdate, Numbers, PackedScripts, UpdateDraft, base_sums, digest_of_scripts,

@@ -26,6 +26,7 @@ debug_without_fields!(
     DeltaStep,
     EnrolRequest,
     FetchPreviewResponse,
+    ImageReply,
     ManifestFile,
     Preview,
     Profile,

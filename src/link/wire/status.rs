@@ -114,6 +114,7 @@ fn encode_status(key: &ReleaseKey, status: &ReleaseStatus) -> v1::ReleaseStatus 
         drifted: status.drifted,
         held: status.held,
         window: status.window.as_ref().map(Into::into),
+        images: status.images.map(Into::into),
     }
 }
 
@@ -132,6 +133,7 @@ fn decode_status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus
         profile: status.profile.parse()?,
         generation: status.generation,
         window: status.window.as_ref().map(Into::into),
+        images: status.images.map(Into::into),
         state: status.state().into(),
         health: status.health().into(),
         message: one_line(message, MAX_STATUS_MESSAGE_BYTES),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, StoreHoldings};
 
 /// A container image, described by the digests of its parts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,4 +37,34 @@ pub struct SiteArtifacts {
     pub images: Vec<Image>,
     /// Whether the images are in a registry, where a new image can share their layers.
     pub in_registry: bool,
+    /// `None` if the site has no image store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreHoldings>,
+}
+
+impl SiteArtifacts {
+    /// Returns the blobs that a new image can share with an old one. A node's runtime may delete
+    /// layers at any time, so only a store or a registry can be relied on.
+    pub fn reusable_blobs(&self) -> impl Iterator<Item = Digest> {
+        let in_registry = self
+            .images
+            .iter()
+            .filter(|_| self.in_registry && self.store.is_none());
+        let in_store = self.store.iter().flat_map(|store| &store.blobs);
+        let blobs = in_registry.flat_map(|image| &image.blobs).chain(in_store);
+        blobs.copied()
+    }
+
+    /// Returns the holdings of the same site, if it had lost all its charts and images.
+    pub fn emptied(self) -> Self {
+        let store = self.store.map(|store| StoreHoldings {
+            manifests: Vec::new(),
+            blobs: Vec::new(),
+            ..store
+        });
+        Self {
+            store,
+            ..Self::default()
+        }
+    }
 }

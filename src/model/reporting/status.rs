@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AwaitedWindow, ProfileName, ReleaseKey, is_default};
+use crate::{AwaitedWindow, ImageProgress, ProfileName, ReleaseKey, is_default};
 
 /// The length to which a status message is cut.
 pub const MAX_STATUS_MESSAGE_BYTES: usize = 2_000;
@@ -104,6 +104,9 @@ pub struct ReleaseStatus {
     /// The window that the upgrade or the removal waits for, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<AwaitedWindow>,
+    /// How far the images that the release waits for have come, if it waits for any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<ImageProgress>,
     /// The hub fills this in. It has its default value in what an agent sends.
     #[serde(default, skip_serializing_if = "is_default", rename = "past")]
     pub history: StatusHistory,

@@ -79,9 +79,10 @@ impl RolloutMember {
 
         // A site that is not connected cannot say that its window has opened.
         let is_waiting = |release: &&ReleaseView| {
-            release.window.as_ref().is_some_and(|window| {
+            let awaits_window = release.window.as_ref().is_some_and(|window| {
                 snapshot.connected || window.opens.is_none_or(|opens| now < opens)
-            })
+            });
+            awaits_window || (snapshot.connected && release.images.is_some())
         };
         let mut condition = MemberCondition::of(&profile.name, &placement.behind_reason, &view);
         if matches!(condition, MemberCondition::Unsettled(_))
@@ -123,7 +124,7 @@ pub enum MemberCondition {
     Healthy,
     /// The same goes for what the cluster is assigned, but that is not the target revision.
     Behind(String),
-    /// A change waits for the site's window.
+    /// A change waits for the site's window, or for its images to cross the link.
     AwaitingWindow(String),
     /// Something is still under way, or the cluster is disconnected.
     Unsettled(String),

@@ -117,6 +117,7 @@ pub fn release_status(
         log: String::new(),
         reason: None,
         window: None,
+        images: None,
         history: Default::default(),
     }
 }

@@ -1,8 +1,8 @@
 //! The status of a cluster and of its releases, as operators and rollouts see it.
 
 use towline_model::{
-    AwaitedWindow, Digest, Health, InstalledRevision, ProfileName, ReleaseKey, ReleaseState,
-    ReleaseStatus, UnhealthyObject,
+    AwaitedWindow, Digest, Health, ImageProgress, InstalledRevision, ProfileName, ReleaseKey,
+    ReleaseState, ReleaseStatus, UnhealthyObject,
 };
 
 use super::summary::{Origin, ReleaseSummary};
@@ -56,6 +56,8 @@ pub struct ReleaseView {
     pub held: bool,
     /// The window that the change waits for, if it does.
     pub window: Option<AwaitedWindow>,
+    /// How far the images that the change waits for have come, if it waits for any.
+    pub images: Option<ImageProgress>,
     /// Whether the state only shows what a `DryRun` profile would do.
     pub is_preview: bool,
     /// The health in the last report, however old that is. `None` if there is no report.
@@ -106,6 +108,7 @@ impl ReleaseView {
             drifted: false,
             held: false,
             window: summary.awaited_window().cloned(),
+            images: summary.awaited_images(),
             is_preview: summary.is_preview(),
             reported_health: None,
             reported_generation: 0,

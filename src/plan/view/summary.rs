@@ -2,8 +2,8 @@
 //! cheap enough to make for every cluster of a fleet at each poll.
 
 use towline_model::{
-    AwaitedWindow, Health, ProfileName, ProfilePlacement, Release, ReleaseKey, ReleaseState,
-    ReleaseStatus, WaitingRelease,
+    AwaitedWindow, Health, ImageProgress, ProfileName, ProfilePlacement, Release, ReleaseKey,
+    ReleaseState, ReleaseStatus, WaitingRelease,
 };
 
 use crate::assign::DRY_RUN_REASON;
@@ -106,6 +106,19 @@ impl ReleaseSummary<'_> {
         report.window.as_ref().filter(|_| is_current)
     }
 
+    /// How far the images have come that the site says this very change waits for.
+    pub fn awaited_images(&self) -> Option<ImageProgress> {
+        let report = self.report?;
+        let is_current = report.generation == self.origin.generation();
+        report.images.filter(|_| is_current)
+    }
+
+    /// Whether the version before goes on running, because this change waits for a window or for
+    /// its images.
+    pub fn is_held_back(&self) -> bool {
+        self.awaited_window().is_some() || self.awaited_images().is_some()
+    }
+
     /// Whether the state only shows what a `DryRun` profile would do.
     pub(super) fn is_preview(&self) -> bool {
         match self.origin {
@@ -133,7 +146,7 @@ impl ReleaseSummary<'_> {
             }
             ReleaseState::Applied | ReleaseState::Orphaned => self.health,
             ReleaseState::Failed | ReleaseState::Blocked => Health::Degraded,
-            _ if self.awaited_window().is_some() => self.health,
+            _ if self.is_held_back() => self.health,
             ReleaseState::Pending
             | ReleaseState::Applying
             | ReleaseState::Removing

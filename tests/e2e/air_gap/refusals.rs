@@ -187,6 +187,7 @@ async fn offer_unchecked(site: &Site, bundle: Bundle) -> SiteAnswer {
         signature: String::from_utf8(bundle.signature_bytes).unwrap(),
         key: None,
         images_in_registry: None,
+        fills_image_store: false,
     };
     mailbox::ask(&store, &SiteRequest::Import(offer), WAIT_TIMEOUT)
         .await

@@ -6,6 +6,7 @@
 mod agent;
 mod air_gap;
 mod hub;
+mod images;
 mod rig;
 
 use serde_json::{Value, json};

@@ -28,6 +28,8 @@ pub struct Hub {
     pub address: SocketAddr,
     pub metrics_address: SocketAddr,
     flags: Vec<String>,
+    /// The environment variables that the next start gets.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 // Starting, stopping and observing the process.
@@ -55,6 +57,7 @@ impl Hub {
             address,
             metrics_address: unique_address(),
             flags,
+            variables: Vec::new(),
         };
         hub.restart();
         hub
@@ -81,6 +84,7 @@ impl Hub {
             .arg("--data-dir")
             .arg(self.folder.path())
             .args(&self.flags)
+            .envs(self.variables.clone())
             .env("TOWLINE_METRICS_LISTEN", self.metrics_address.to_string());
         self.process = Some(Daemon::start(&mut command));
         self.await_log("the hub listens");

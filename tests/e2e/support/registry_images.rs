@@ -120,7 +120,19 @@ impl Registry {
         layers: &[Value],
         config: &Value,
     ) -> Value {
-        let layer_digests: Vec<_> = layers.iter().map(|layer| &layer["digest"]).collect();
+        let layer_digests: Vec<_> = layers.iter().map(|layer| layer["digest"].clone()).collect();
+        self.push_platform_of(repository, architecture, layers, &layer_digests, config)
+    }
+
+    /// Like [`Self::push_platform`], for layers that have `layer_digests` once they are unpacked.
+    pub fn push_platform_of(
+        &self,
+        repository: &str,
+        architecture: &str,
+        layers: &[Value],
+        layer_digests: &[Value],
+        config: &Value,
+    ) -> Value {
         let config = json!({
             "architecture": architecture,
             "os": "linux",

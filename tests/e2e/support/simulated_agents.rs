@@ -351,6 +351,7 @@ fn report_as_done(
 ) {
     let status = |profile, generation, state| ReleaseStatus {
         window: None,
+        images: None,
         profile,
         generation,
         state,

@@ -10,6 +10,7 @@ use super::error::BundleRejection;
 use super::options::{ImportMode, ImportOptions};
 use crate::blobs::BlobStore;
 use crate::delivered_images;
+use crate::images::Catalog;
 use crate::local::connection::{AGENT_TIMEOUT, LocalAgent};
 use crate::local::error::LocalError;
 use crate::site_status::{self, SiteStatus};
@@ -21,6 +22,8 @@ pub(super) struct SiteSnapshot {
     pub status: Option<SiteStatus>,
     /// The images that earlier imports have recorded as delivered.
     pub delivered_images: Vec<Image>,
+    /// What the site's image store has. It is `None` if the site has no store, and is not getting one.
+    pub image_catalog: Option<Catalog>,
 }
 
 impl SiteSnapshot {
@@ -43,7 +46,17 @@ impl SiteSnapshot {
             }
         };
         let (delivered_images, _in_registry) = delivered_images(&agent.store).await?;
+        let has_store = match (&status, &options.mode) {
+            (Some(status), _) => status.has_image_store,
+            (None, ImportMode::InstallAgent { values }) => values["images"]["enabled"] == true,
+            (None, _) => false,
+        };
+        let mut image_catalog = None;
+        if has_store {
+            image_catalog = Some(Catalog::read(&agent.store).await?.unwrap_or_default());
+        }
         Ok(Some(Self {
+            image_catalog,
             agent,
             status,
             delivered_images,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use towline_artifacts::images::{self, PushPlan, Registries};
 use towline_artifacts::{OutputFile, Progress, Transfer};
-use towline_link::bundle::{self, Bundle};
+use towline_link::bundle::{self, Bundle, BundledImages, IMAGES_PATH, pinned};
 use towline_model::Image;
 use towline_model::text::counted;
 
@@ -15,6 +15,8 @@ use super::checks::SiteSnapshot;
 use super::delivery_note::DeliveryNote;
 use super::error::{BundleRejection, ImportError};
 use super::options::ImportOptions;
+use super::store_upload::blobs_to_upload;
+use crate::images::Catalog;
 
 /// What an import will do about the bundle's images.
 pub(super) struct ImageDelivery<'a> {
@@ -27,6 +29,8 @@ pub(super) struct ImageDelivery<'a> {
     note: Option<DeliveryNote>,
     /// This is `None` if there is no registry to push to, or no image to push.
     push: Option<PushPlan<'a>>,
+    /// The images for the site's store. It is `None` unless this import fills one.
+    pub for_store: Option<BundledImages>,
 }
 
 impl<'a> ImageDelivery<'a> {
@@ -44,16 +48,25 @@ impl<'a> ImageDelivery<'a> {
         } else {
             DeliveryNote::read(&options.path, bundle)
         };
+        let catalog = site.and_then(|site| site.image_catalog.as_ref());
+        let for_store = images_for_store(bundle, options, catalog).await?;
+        let only_fills_store = for_store.is_some() && !options.images.has_any();
+        let is_new = |image: &&Image| match catalog.filter(|_| only_fills_store) {
+            Some(catalog) => !catalog.has_image(&pinned(image, false)),
+            None => !delivered.contains(image),
+        };
         let mut delivery = Self {
             bundle,
             options,
-            new_images: images.filter(|image| !delivered.contains(image)).collect(),
+            new_images: images.filter(is_new).collect(),
             note,
             push: None,
+            for_store,
         };
 
-        // Without a cluster there is no record of earlier deliveries to check against.
-        if site.is_some() {
+        // Without a cluster there is no record of earlier deliveries to check against. A store is
+        // checked by the agent, which knows what it has.
+        if site.is_some() && !only_fills_store {
             delivery.check_new_images_are_complete()?;
         }
         if let Some(target) = &options.images.registry {
@@ -86,7 +99,7 @@ impl<'a> ImageDelivery<'a> {
         let destinations = &self.options.images;
         let is_provided_for =
             destinations.has_any() || destinations.delivered_otherwise || self.note.is_some();
-        if is_provided_for || self.new_images.is_empty() {
+        if is_provided_for || self.for_store.is_some() || self.new_images.is_empty() {
             return Ok(());
         }
         let names = self.new_images.iter().map(|image| image.name.clone());
@@ -194,6 +207,24 @@ impl<'a> ImageDelivery<'a> {
     fn is_complete(&self, image: &Image) -> bool {
         images::is_complete(image, |path| self.bundle.locate(path).is_some())
     }
+}
+
+/// Returns the images for the store whose `catalog` this is, unless they go only elsewhere.
+async fn images_for_store(
+    bundle: &Bundle,
+    options: &ImportOptions,
+    catalog: Option<&Catalog>,
+) -> Result<Option<BundledImages>, BundleRejection> {
+    let Some(catalog) = catalog.filter(|_| !options.images.delivered_otherwise) else {
+        return Ok(None);
+    };
+    let listing = bundle.read(IMAGES_PATH)?;
+    let contents = &bundle.signed.manifest.contents;
+    let images = BundledImages::decode(listing.as_deref(), contents)
+        .map_err(|_| bundle::BundleError::Damaged(format!("{IMAGES_PATH} cannot be read")))?;
+    // This fails for a bundle that was made for other platforms.
+    blobs_to_upload(bundle, &images, &catalog.platforms).await?;
+    Ok(Some(images))
 }
 
 /// Returns the device and the inode, which are the same under every name of a file.

@@ -8,6 +8,7 @@ use towline_link::bundle;
 use towline_link::client::BoxError;
 use towline_model::text::counted;
 
+use super::store_upload::UploadError;
 use crate::local::error::LocalError;
 
 const MAX_IMAGES_NAMED: usize = 5;
@@ -52,6 +53,9 @@ pub enum BundleRejection {
     /// The images cannot be pushed to the site's registry.
     #[error(transparent)]
     Images(#[from] ImageError),
+    /// The images cannot be put in the site's image store.
+    #[error(transparent)]
+    Upload(#[from] UploadError),
     #[error("the agent has no bundle key: give it --bundle-key, or let it connect to its hub once")]
     NoBundleKey,
     #[error("it holds no agent; make it with --agent-chart and --agent-image")]

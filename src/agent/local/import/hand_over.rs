@@ -5,12 +5,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use towline_artifacts::{Progress, images};
-use towline_link::bundle::{self, ASSIGNMENT_PATH, AgentInstaller, Bundle, chart_path};
+use towline_link::bundle::{
+    self, ASSIGNMENT_PATH, AgentInstaller, Bundle, IMAGES_PATH, chart_path,
+};
 use towline_link::trust::{BundleKey, DecryptionKey};
 use towline_render::chart::Chart;
 use towline_render::yaml;
 
+use super::delivery::ImageDelivery;
 use super::error::{BundleRejection, ImportError};
+use super::store_upload::StoreUploader;
 use crate::blobs::BlobStore;
 use crate::local::connection::LocalAgent;
 use crate::local::error::LocalError;
@@ -47,29 +51,39 @@ pub(super) async fn install_agent(
     Ok(agent.install(name, &archive, &values, progress).await?)
 }
 
-/// Stores the bundle's assignment and charts in the cluster, and asks the agent to accept them.
+/// Stores the bundle's assignment and charts in the cluster, and its images in the site's store if
+/// there is one. It then asks the agent to accept them.
 ///
-/// `key` decrypts the assignment if the site's own key does not. `images_in_registry` is `None` if
-/// the agent is to record no delivery of images.
+/// `key` decrypts the assignment if the site's own key does not.
 pub(super) async fn offer_bundle(
     agent: &LocalAgent,
     bundle: &Bundle,
     key: Option<&DecryptionKey>,
-    images_in_registry: Option<bool>,
+    images: &ImageDelivery<'_>,
     timeout: Duration,
+    progress: &dyn Progress,
 ) -> Result<(), BundleRejection> {
     let blobs = BlobStore::new(agent.store.clone());
     let signature = String::from_utf8(bundle.signature_bytes.clone())?;
 
     let mut attempt = 1;
     loop {
-        store_assignment_and_charts(&blobs, bundle).await?;
+        if let Some(for_store) = images
+            .for_store
+            .as_ref()
+            .filter(|one| one.all().next().is_some())
+        {
+            let mut store = StoreUploader::find(agent).await?;
+            store.upload(bundle, for_store, progress).await?;
+        }
+        store_assignment_and_charts(&blobs, bundle, images.for_store.is_some()).await?;
         let manifest = blobs.write(&bundle.manifest_bytes).await;
         let offer = BundleImport {
             manifest: manifest.map_err(LocalError::from)?,
             signature: signature.clone(),
             key: key.cloned(),
-            images_in_registry,
+            images_in_registry: images.record_for_agent(),
+            fills_image_store: images.for_store.is_some(),
         };
 
         match agent.send(&SiteRequest::Import(offer), timeout).await? {
@@ -86,8 +100,12 @@ pub(super) async fn offer_bundle(
 async fn store_assignment_and_charts(
     blobs: &BlobStore,
     bundle: &Bundle,
+    with_image_list: bool,
 ) -> Result<(), BundleRejection> {
     let mut paths = BTreeSet::from([ASSIGNMENT_PATH.to_owned()]);
+    if with_image_list {
+        paths.insert(IMAGES_PATH.to_owned());
+    }
     for chart in bundle.signed.manifest.charts() {
         paths.insert(chart_path(chart.digest));
     }

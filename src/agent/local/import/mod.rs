@@ -2,7 +2,8 @@
 //!
 //! Every check comes before the first change, and every change can be repeated, so an import that
 //! was interrupted is simply run again. [`CheckedImport::check`] makes the checks, with `checks`
-//! and `delivery`. [`CheckedImport::run`] then delivers the images, and `hand_over` gives the
+//! and `delivery`. [`CheckedImport::run`] then delivers the images, with `store_upload` if
+//! the site has a store, and `hand_over` gives the
 //! assignment and the charts to the agent, which verifies them once more.
 
 mod checks;
@@ -12,6 +13,7 @@ mod error;
 mod hand_over;
 mod options;
 mod preview;
+mod store_upload;
 
 use towline_artifacts::{Progress, Transfer};
 use towline_link::bundle::{self, Bundle};
@@ -148,8 +150,7 @@ impl<'a> CheckedImport<'a> {
         }
 
         let key = self.unlocked_key.as_ref();
-        let images_in_registry = self.images.record_for_agent();
-        hand_over::offer_bundle(&agent, bundle, key, images_in_registry, timeout)
+        hand_over::offer_bundle(&agent, bundle, key, &self.images, timeout, progress)
             .await
             .map_err(|rejection| not_accepted(options, rejection))?;
         Ok(ImportOutcome::Accepted(Box::new(agent)))

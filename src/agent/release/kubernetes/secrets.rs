@@ -30,6 +30,11 @@ pub struct SecretMetadata {
 }
 
 impl SecretMetadata {
+    /// Whether both were taken of the same content of one Secret.
+    pub fn has_same_version(&self, other: &Self) -> bool {
+        self.resource_version == other.resource_version
+    }
+
     /// Describes a Secret that does not exist yet, so that a write creates it.
     pub fn named(name: impl Into<String>) -> Self {
         Self {

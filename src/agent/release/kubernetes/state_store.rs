@@ -38,6 +38,10 @@ pub enum StateKind {
     Status,
     /// A request from someone at the site.
     Request,
+    /// The list of the images in the site's store.
+    ImageCatalog,
+    /// What one node says about its copy of that store.
+    ImageNode,
 }
 
 impl StateKind {
@@ -51,6 +55,8 @@ impl StateKind {
             Self::SiteValues => "site-values",
             Self::Status => "status",
             Self::Request => "request",
+            Self::ImageCatalog => "images",
+            Self::ImageNode => "image-node",
         }
     }
 

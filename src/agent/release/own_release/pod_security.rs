@@ -1,5 +1,5 @@
-//! Sees to it that PodSecurity admits the agent's own pods. Bare mode uses the node's network,
-//! which only the level `privileged` allows.
+//! Sees to it that PodSecurity admits the agent's own pods. Bare mode and the image store use the
+//! node's network, which only the level `privileged` allows.
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::PostParams;
@@ -16,7 +16,7 @@ const REFUSAL_MARK: &str = "violates PodSecurity";
 /// Returns a new namespace for an agent whose chart has these values.
 pub fn agent_namespace_object(name: &str, values: &Value) -> Value {
     let mut labels = json!({"name": name});
-    if values["bare"]["enabled"] == true {
+    if values["bare"]["enabled"] == true || values["images"]["enabled"] == true {
         labels[ENFORCE_LABEL] = "privileged".into();
     }
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})

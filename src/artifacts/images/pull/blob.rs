@@ -1,18 +1,15 @@
 //! Finds where a configuration or a layer is, and streams it into a bundle.
 
-use std::io::Write;
-
-use towline_link::bundle::BundleWriter;
 use towline_model::Digest;
 use url::Url;
 
-use crate::Progress;
 use crate::images::error::ImageError;
 use crate::registry::{Descriptor, RegistryClient};
 
 const MAX_URLS_PER_LAYER: usize = 5;
 
 /// A blob that has not been downloaded yet.
+#[derive(Clone)]
 pub(super) struct RemoteBlob {
     pub size: u64,
     /// The client for a repository whose image has the blob.
@@ -54,12 +51,11 @@ impl RemoteBlob {
         None
     }
 
-    /// Writes the whole blob to the current part of `writer`, which checks its digest.
+    /// Gives `write` the whole blob in pieces. The caller checks its digest.
     pub async fn download(
         &self,
         digest: Digest,
-        writer: &mut BundleWriter<impl Write>,
-        progress: &dyn Progress,
+        mut write: impl FnMut(&[u8]) -> std::io::Result<()>,
     ) -> Result<(), ImageError> {
         let mut download = match &self.foreign_url {
             Some(url) => self.client.download_url(url.clone(), self.size),
@@ -71,8 +67,7 @@ impl RemoteBlob {
             source: error.into(),
         };
         while let Some(piece) = download.next_piece().await.map_err(failed)? {
-            writer.write_to_part(&piece)?;
-            progress.advance(piece.len() as u64);
+            write(&piece)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Pulls images, with every platform that their registry has.
+//! Pulls images, with each wanted platform that their registry has.
 //!
 //! An [`ImageResolver`] first reads the manifests, which give the digest and the size of each blob.
 //! The resulting [`ResolvedImages`] downloads the blobs later, while the bundle is written.
@@ -8,12 +8,11 @@ mod blob;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::str::FromStr;
 
 use bytes::Bytes;
-use towline_link::bundle::{BundlePart, BundleWriter, blob_path};
-use towline_model::{Digest, Image, SiteArtifacts};
+use towline_link::bundle::{BundlePart, blob_path};
+use towline_model::{Digest, Image, Platform, SiteArtifacts};
 
 use self::blob::RemoteBlob;
 use self::tree::{ImageTree, require_sha256};
@@ -22,7 +21,6 @@ use super::error::ImageError;
 use super::find::Certainty;
 use super::name::{InvalidImageName, parse_reference};
 use super::registry::{Registries, RegistryError, RegistryFailure};
-use crate::Progress;
 use crate::registry::{Access, Manifest, Reference, Scheme};
 
 /// The media types that the configuration of a container image can have.
@@ -69,6 +67,9 @@ pub struct ImageResolver {
     registries: Registries,
     mirrors: Vec<ImageMirror>,
     resolved: ResolvedImages,
+    /// What has been read for each name and its platforms. A fleet's bundles then all get the same
+    /// image for a tag, and ask its registry once.
+    trees: BTreeMap<(String, Vec<Platform>), ImageTree>,
 }
 
 /// Images whose manifests have been read, and whose blobs can be downloaded.
@@ -92,6 +93,7 @@ impl ImageResolver {
             registries,
             mirrors,
             resolved: ResolvedImages::default(),
+            trees: BTreeMap::new(),
         }
     }
 
@@ -120,23 +122,14 @@ impl ImageResolver {
         name: &str,
         source: &Reference,
         certainty: Certainty,
+        platforms: &[Platform],
     ) -> Result<Omissions, RegistryError> {
-        let host = &source.registry;
-        let client = self
-            .registries
-            .open(Scheme::Https, host, &source.repository, Access::Pull)
-            .await?;
-        let top_manifest = client.manifest(&source.digest_or_tag()).await?;
-        self.registries.note_image_served(host);
-
-        if certainty != Certainty::Declared && is_other_artifact(&top_manifest) {
-            let message = "it is another kind of artifact";
-            return Err(RegistryError::new(RegistryFailure::NotFound, message));
-        }
-        if let Some(pinned) = &source.digest {
-            require_sha256(pinned)?;
-        }
-        let tree = ImageTree::read(&client, &source.to_string(), top_manifest).await?;
+        let key = (name.to_owned(), platforms.to_vec());
+        let tree = match self.trees.get(&key) {
+            Some(tree) => tree.clone(),
+            None => self.read_tree(source, certainty, platforms).await?,
+        };
+        self.trees.insert(key, tree.clone());
 
         let mut image = Image {
             name: name.to_owned(),
@@ -156,10 +149,37 @@ impl ImageResolver {
         Ok(tree.omissions)
     }
 
-    pub(super) fn finish(mut self) -> ResolvedImages {
-        let images = &mut self.resolved.images;
-        images.sort_by(|left, right| left.name.cmp(&right.name));
-        self.resolved
+    async fn read_tree(
+        &mut self,
+        source: &Reference,
+        certainty: Certainty,
+        platforms: &[Platform],
+    ) -> Result<ImageTree, RegistryError> {
+        let host = &source.registry;
+        let client = self
+            .registries
+            .open(Scheme::Https, host, &source.repository, Access::Pull)
+            .await?;
+        let top_manifest = client.manifest(&source.digest_or_tag()).await?;
+        self.registries.note_image_served(host);
+
+        if certainty != Certainty::Declared && is_other_artifact(&top_manifest) {
+            let message = "it is another kind of artifact";
+            return Err(RegistryError::new(RegistryFailure::NotFound, message));
+        }
+        if let Some(pinned) = &source.digest {
+            require_sha256(pinned)?;
+        }
+        ImageTree::read(&client, &source.to_string(), top_manifest, platforms).await
+    }
+
+    /// Returns the images that have been resolved since the last call.
+    pub(super) fn take_resolved(&mut self) -> ResolvedImages {
+        let mut resolved = std::mem::take(&mut self.resolved);
+        resolved
+            .images
+            .sort_by(|left, right| left.name.cmp(&right.name));
+        resolved
     }
 }
 
@@ -196,37 +216,26 @@ impl ResolvedImages {
     fn blobs_missing_from(&self, at_site: &SiteArtifacts) -> BTreeSet<Digest> {
         let mut missing = BTreeSet::new();
         for image in &self.images {
-            if !at_site.images.contains(image) {
+            if at_site.store.is_some() || !at_site.images.contains(image) {
                 missing.extend(&image.blobs);
             }
         }
-
-        // A node's runtime may delete layers at any time. Only a registry can be relied on for the
-        // layers that a new image shares with an old one.
-        if at_site.in_registry {
-            for blob in at_site.images.iter().flat_map(|image| &image.blobs) {
-                missing.remove(blob);
-            }
+        for blob in at_site.reusable_blobs() {
+            missing.remove(&blob);
         }
         missing
     }
 
-    /// Writes one of the parts from [`Self::parts_to_send`] into a bundle.
+    /// Gives `write` the content of one of the parts from [`Self::parts_to_send`], in pieces.
     pub async fn copy(
         &self,
-        part: &BundlePart,
-        writer: &mut BundleWriter<impl Write>,
-        progress: &dyn Progress,
+        digest: Digest,
+        mut write: impl FnMut(&[u8]) -> std::io::Result<()>,
     ) -> Result<(), ImageError> {
-        writer.begin_part(part)?;
-        match self.contents.get(&part.digest) {
-            Some(ImageContent::Manifest(bytes)) => {
-                writer.write_to_part(bytes)?;
-                progress.advance(part.size);
-            }
-            Some(ImageContent::Blob(blob)) => blob.download(part.digest, writer, progress).await?,
-            None => return Err(ImageError::UnknownPart),
+        match self.contents.get(&digest) {
+            Some(ImageContent::Manifest(bytes)) => Ok(write(bytes)?),
+            Some(ImageContent::Blob(blob)) => blob.download(digest, write).await,
+            None => Err(ImageError::UnknownPart),
         }
-        Ok(writer.end_part()?)
     }
 }

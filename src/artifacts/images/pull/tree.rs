@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use towline_model::text::list_at_most;
-use towline_model::{Digest, ImageManifest};
+use towline_model::{Digest, ImageManifest, Platform};
 
 use super::blob::RemoteBlob;
 use crate::images::registry::{RegistryError, RegistryFailure};
@@ -17,7 +17,7 @@ const MAX_MANIFESTS_PER_IMAGE: usize = 500;
 const MAX_PLATFORMS_SHOWN: usize = 10;
 
 /// What a bundle can carry of one image.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(super) struct ImageTree {
     /// Each comes after its parent. One that two indexes share is listed for each of them, so that
     /// in reverse order it is pushed before both.
@@ -28,7 +28,7 @@ pub(super) struct ImageTree {
 }
 
 /// The platforms of an image that a bundle does not carry whole.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(in crate::images) struct Omissions {
     /// The registry lists these, and does not have them.
     pub absent: BTreeSet<String>,
@@ -42,11 +42,12 @@ pub(in crate::images) fn list_platforms(platforms: &BTreeSet<String>) -> String 
 }
 
 impl ImageTree {
-    /// Reads everything below `top_manifest`. `image` is the name at the source, for messages.
+    /// Reads what `platforms` need of `top_manifest`, or all if there are none. `image` is the name at the source, for messages.
     pub async fn read(
         client: &RegistryClient,
         image: &str,
         top_manifest: Manifest,
+        platforms: &[Platform],
     ) -> Result<Self, RegistryError> {
         let mut tree = Self::default();
         let mut queue = VecDeque::from(top_manifest.children.clone());
@@ -60,6 +61,9 @@ impl ImageTree {
                 return Err(unusable(message));
             }
             require_sha256(&entry.digest)?;
+            if entry.platform().is_some_and(|one| !one.is_among(platforms)) {
+                continue;
+            }
 
             // The index exists, so this is an image. No failure here may dismiss its name as a
             // wrong guess.
@@ -79,6 +83,12 @@ impl ImageTree {
             }
         }
 
+        if !tree.has_runnable_platform && !platforms.is_empty() {
+            let wanted = list_at_most(platforms.iter(), MAX_PLATFORMS_SHOWN);
+            return Err(unusable(format!(
+                "its registry has no build of it for {wanted}"
+            )));
+        }
         if !tree.has_runnable_platform {
             return Err(unusable(
                 "the registry has its index, but none of the platforms that the index lists",

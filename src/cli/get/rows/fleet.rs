@@ -6,7 +6,9 @@ use towline_console::display::{
 };
 use towline_link::client::ClusterWithApplicants;
 use towline_link::wire::v1;
-use towline_model::{BUILT_IN_LABEL_KEYS, Labels, PROFILE_API_VERSION, TOWLINE_API_VERSION};
+use towline_model::{
+    BUILT_IN_LABEL_KEYS, ImageProgress, Labels, PROFILE_API_VERSION, TOWLINE_API_VERSION,
+};
 
 use super::{Cell, Row};
 
@@ -231,6 +233,10 @@ fn release_status(release: &v1::Release) -> Value {
     let window = release.window.as_ref();
     let window =
         window.map(|window| json!({"name": window.name, "opens": timestamp(window.opens)}));
+    let images = release
+        .images
+        .map(ImageProgress::from)
+        .map(|images| json!({"doneBytes": images.done_bytes, "leftBytes": images.left_bytes()}));
     let last_report = timestamp(release.reported).map(|time| {
         json!({
             "time": time,
@@ -246,6 +252,7 @@ fn release_status(release: &v1::Release) -> Value {
         "drifted": release.drifted,
         "held": release.held,
         "window": window,
+        "images": images,
         "objects": objects.collect::<Vec<_>>(),
         "installed": installed,
         "lastReport": last_report,

@@ -143,6 +143,7 @@ pub fn release_messages(observed: ObservedCluster) -> impl Iterator<Item = v1::R
         drifted: release.drifted,
         held: release.held,
         window: release.window.as_ref().map(Into::into),
+        images: release.images.map(Into::into),
         reported_health: release.reported_health.map_or(0, health_code),
         reported_generation: release.reported_generation,
         since: if contact.connected {

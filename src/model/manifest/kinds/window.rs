@@ -44,7 +44,9 @@ fn decode_spec(fields: &mut Mapping) -> Option<WindowSpec> {
         action: fields.or_default("action", |field| {
             field.variant(&[WindowAction::Allow, WindowAction::Deny])
         }),
-        subject: fields.or_default("for", read_subject),
+        subject: fields.or_default("for", |field| {
+            field.variant(&[WindowSubject::Changes, WindowSubject::Downloads])
+        }),
         ..WindowSpec::default()
     };
 
@@ -63,14 +65,6 @@ fn decode_spec(fields: &mut Mapping) -> Option<WindowSpec> {
         _ => return fields.refuse("give either `schedule` and `duration`, or `from` and `to`"),
     }
     Some(spec)
-}
-
-fn read_subject(field: &Field) -> Option<WindowSubject> {
-    let subject = field.variant(&[WindowSubject::Changes, WindowSubject::Downloads])?;
-    if subject == WindowSubject::Downloads {
-        field.warn("this window holds nothing back: it is for images, and the link carries none");
-    }
-    Some(subject)
 }
 
 fn read_schedule(field: &Field) -> Option<String> {
