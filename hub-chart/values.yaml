@@ -73,8 +73,17 @@ keys:
   # database" in docs/hub.md.
   existingSecret: ""
 
-# Without PostgreSQL, a volume holds the hub's keys and its SQLite database. `helm uninstall` keeps
-# the volume.
+# Where the images for sites are kept. If `url` is empty, they are on the volume below, or with
+# PostgreSQL in each pod until it ends. See docs/images.md.
+blobStore:
+  # An S3-compatible bucket, as s3://BUCKET or s3://BUCKET/PREFIX.
+  url: ""
+  # A Secret whose keys become environment variables, such as AWS_ENDPOINT_URL, AWS_REGION,
+  # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  existingSecret: ""
+
+# Without PostgreSQL, a volume holds the hub's keys, its SQLite database and its images.
+# `helm uninstall` keeps the volume.
 persistence:
   size: 10Gi
   # If this is empty, the cluster's default storage class is used.

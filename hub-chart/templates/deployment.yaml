@@ -71,6 +71,9 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: url}
             {{- end }}
+            {{- with (.Values.blobStore).url }}
+            - {name: TOWLINE_BLOB_STORE, value: {{ quote . }}}
+            {{- end }}
             {{- if .Values.proxy.url }}
             {{- range list "HTTP_PROXY" "HTTPS_PROXY" }}
             - name: {{ . }}
@@ -85,6 +88,10 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with (.Values.blobStore).existingSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 8443}
             {{- if .Values.ingress.enabled }}

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use towline_artifacts::blobs::BlobFolder;
 use towline_artifacts::registry::Reference;
+use towline_model::text::list_at_most;
 use towline_model::{Digest, PinnedImage, Platform, ReleaseImages, ReleaseKey};
 
 use crate::release::{Result, StateStore};
@@ -14,6 +15,7 @@ use crate::state::StoredAssignment;
 pub const CATALOG_SECRET: &str = "towline.images";
 /// Each node keeps a copy, so that it can serve before the API server is up.
 const CATALOG_FILE: &str = "catalog.json";
+const MAX_IMAGES_NAMED: usize = 3;
 
 /// The content of the Secret `towline.images`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,12 @@ pub struct CatalogEntry {
     /// Whether the release may have images that the hub did not offer.
     #[serde(rename = "partial")]
     pub is_partial: bool,
+    /// The containers' images that no Registry offers the site, and that its nodes pull themselves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncovered: Vec<String>,
+    /// A sentence for each guessed image that was left out, and that a pod may need.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The catalog's version at which this generation was last about to be deployed. It is `None`
     /// once another one has been.
     pub active_since: Option<u64>,
@@ -62,8 +70,28 @@ impl CatalogEntry {
             list,
             inputs: None,
             is_partial: true,
+            uncovered: Vec::new(),
+            warnings: Vec::new(),
             active_since: None,
         }
+    }
+
+    /// Whether a node has nothing to do for this entry.
+    pub fn is_empty(&self) -> bool {
+        self.list.images.is_empty() && self.uncovered.is_empty()
+    }
+
+    /// Says for the release's status what the store lacks of its images. It may be empty.
+    pub fn describe_omissions(&self) -> String {
+        let mut sentences = self.warnings.clone();
+        if !self.uncovered.is_empty() {
+            let names = list_at_most(self.uncovered.iter(), MAX_IMAGES_NAMED);
+            sentences.insert(
+                0,
+                format!("no Registry offers {names}, which the nodes pull themselves"),
+            );
+        }
+        sentences.join("; ")
     }
 }
 
@@ -151,17 +179,28 @@ impl Catalog {
             let entry = self.entry_up_to(&version.key, version.generation);
             kept.extend(entry.map(|entry| (entry.list.key.clone(), entry.list.generation)));
         }
+        // Until a release's next images are known, any of the earlier ones may be among them.
+        let known = self
+            .entries
+            .iter()
+            .map(|entry| &entry.list)
+            .chain(&self.incoming);
+        let known: BTreeSet<_> = known
+            .map(|list| (list.key.clone(), list.generation))
+            .collect();
         self.entries.retain(|entry| {
             let ReleaseImages {
                 key, generation, ..
             } = &entry.list;
             // A bundle's images are entered just before its assignment.
             let is_ahead = *generation > assignment.stamp.counter;
-            let is_unassigned = assignment.release(key).is_none();
-            if is_unassigned && !is_ahead {
-                return is_known(key);
-            }
-            is_ahead || entry.active_since.is_some() || kept.contains(&(key.clone(), *generation))
+            let Some(assigned) = assignment.release(key) else {
+                return is_ahead || is_known(key);
+            };
+            is_ahead
+                || entry.active_since.is_some()
+                || kept.contains(&(key.clone(), *generation))
+                || !known.contains(&(key.clone(), assigned.generation))
         });
         // A newer generation may well have the same images, so the list stays until it has its own.
         let entries = &self.entries;
@@ -283,14 +322,8 @@ mod tests {
                 true,
                 &[1, 3, 4, 6],
             ),
-            (
-                "2 and 5 got no lists",
-                Some(5),
-                Some(2),
-                4,
-                true,
-                &[1, 4, 6],
-            ),
+            ("2 got no list", Some(4), Some(2), 4, true, &[1, 4, 6]),
+            ("5 may be an undo", Some(5), Some(4), 4, true, &[1, 3, 4, 6]),
             ("it is an orphan", None, None, 4, true, &[1, 3, 4, 6]),
             ("it is uninstalled", None, None, 4, false, &[6]),
         ] {

@@ -74,8 +74,13 @@ impl StatusRow {
     }
 
     /// Returns the release's status, with the health that its objects have now. It is `None` while
-    /// the profile is unknown. `images` says why its images are not at the site, if they are not.
-    pub fn status(&self, images: Option<&ImageWait>) -> Option<ReleaseStatus> {
+    /// the profile is unknown. `images` says why its images are not at the site, if they are not,
+    /// and `image_note` which of them never will be.
+    pub fn status(
+        &self,
+        images: Option<&ImageWait>,
+        image_note: Option<&String>,
+    ) -> Option<ReleaseStatus> {
         let profile = self.profile.clone()?;
         let findings = self.findings();
         let held = self.hold_message.is_some();
@@ -92,13 +97,18 @@ impl StatusRow {
         let is_held_back = self.window_wait.is_some() || awaited_images.is_some();
         // The version before goes on running, which may be for days.
         let still_runs = is_held_back && self.installed.is_some();
+        let about_images = images.map(|wait| &wait.message).or(image_note);
         Some(ReleaseStatus {
             profile,
             generation: self.generation,
             state,
             held,
             health: self.health(&findings, still_runs),
-            message: self.message(&findings, images, still_runs),
+            message: self.message(
+                &findings,
+                about_images.map_or("", String::as_str),
+                still_runs,
+            ),
             log: self.hook_log.clone(),
             reason: self.failure_reason.clone(),
             unhealthy_objects: findings.listed,
@@ -174,7 +184,7 @@ impl StatusRow {
 
     /// Names the hold, and then what is wrong with a settled release, or else the worker's
     /// progress.
-    fn message(&self, findings: &Findings, images: Option<&ImageWait>, still_runs: bool) -> String {
+    fn message(&self, findings: &Findings, about_images: &str, still_runs: bool) -> String {
         let problems = self.problems(findings);
         let unknown_fields = self.unknown_fields();
         let mut sentences: Vec<&str> = self.hold_message.iter().map(String::as_str).collect();
@@ -185,7 +195,7 @@ impl StatusRow {
         }
         // A release that has failed for want of its images says so itself.
         if matches!(self.state(), ReleaseState::Pending | ReleaseState::Applied) {
-            sentences.extend(images.map(|wait| wait.message.as_str()));
+            sentences.push(about_images);
         }
         sentences.extend(self.window_wait.iter().map(|wait| wait.message.as_str()));
         if still_runs && self.state() != ReleaseState::Failed {

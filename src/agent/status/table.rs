@@ -27,6 +27,8 @@ pub struct TableContents {
     /// By release, a generation and why its images are not at the site. A download may begin before
     /// the row is about that generation.
     image_waits: BTreeMap<ReleaseKey, (u64, ImageWait)>,
+    /// By release, what the image store lacks for good of the images that were last listed.
+    image_notes: BTreeMap<ReleaseKey, String>,
 }
 
 impl TableContents {
@@ -149,7 +151,10 @@ impl StatusTable {
             .rows
             .iter()
             .filter_map(|(key, row)| {
-                let status = row.status(table.image_wait(key, row.generation))?;
+                let status = row.status(
+                    table.image_wait(key, row.generation),
+                    table.image_notes.get(key),
+                )?;
                 Some((key.clone(), status))
             })
             .collect();
@@ -236,6 +241,14 @@ impl StatusWriter<'_> {
         });
     }
 
+    /// Sets what the image store lacks for good of the release's images. It may be empty.
+    pub fn set_image_note(&self, note: String) {
+        let notes = |table: &mut TableContents| {
+            replace_if_changed(table.image_notes.entry(self.key.clone()).or_default(), note)
+        };
+        self.table.0.send_if_modified(notes);
+    }
+
     /// Replaces the redactor with one that also knows the values that the site adds.
     pub fn set_redactor(&self, redactor: Redactor) {
         self.edit(|row| {
@@ -289,6 +302,7 @@ impl StatusWriter<'_> {
             let is_ours = row.is_some_and(|row| row.generation == self.generation);
             if is_ours {
                 table.rows.remove(self.key);
+                table.image_notes.remove(self.key);
             }
             is_ours
         });

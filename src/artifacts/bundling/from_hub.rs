@@ -34,7 +34,7 @@ pub struct HubImages {
     pub parts: BTreeMap<String, BundlePart>,
     /// The names that the hub has looked up, and found to be nothing that the site needs.
     pub dismissed: BTreeSet<String>,
-    /// Names each container's image that the hub does not offer, as a message may.
+    /// The containers' images that the hub does not offer, unless their names are secret.
     pub uncovered: BTreeSet<String>,
 }
 

@@ -49,7 +49,7 @@ pub struct ImageList {
     pub warnings: Vec<String>,
     /// The names that the hub has looked up, and found to be nothing that the site needs.
     pub dismissed: Vec<String>,
-    /// Names each container's image that no Registry offers the cluster, as a message may.
+    /// The containers' images that no Registry offers the cluster, unless their names are secret.
     pub uncovered: Vec<String>,
 }
 

@@ -44,7 +44,7 @@ pub struct FetchedRelease {
     pub warnings: Vec<String>,
     /// The names that turned out to be nothing that the site needs.
     pub dismissed: Vec<String>,
-    /// Names each container's image that the cluster is not offered, as a message may.
+    /// The containers' images that the cluster is not offered, unless their names are secret.
     pub uncovered: Vec<String>,
 }
 
@@ -206,8 +206,8 @@ async fn report_progress(
 impl FetchedRelease {
     fn note_uncovered(&mut self, name: &str, found: &FoundImage) {
         self.is_partial = true;
-        if found.certainty == Certainty::Declared {
-            self.uncovered.push(describe(name, found));
+        if found.certainty == Certainty::Declared && !found.is_secret {
+            self.uncovered.push(name.to_owned());
         }
     }
 

@@ -113,12 +113,6 @@ impl ReleaseSummary<'_> {
         report.images.filter(|_| is_current)
     }
 
-    /// Whether the version before goes on running, because this change waits for a window or for
-    /// its images.
-    pub fn is_held_back(&self) -> bool {
-        self.awaited_window().is_some() || self.awaited_images().is_some()
-    }
-
     /// Whether the state only shows what a `DryRun` profile would do.
     pub(super) fn is_preview(&self) -> bool {
         match self.origin {
@@ -146,7 +140,7 @@ impl ReleaseSummary<'_> {
             }
             ReleaseState::Applied | ReleaseState::Orphaned => self.health,
             ReleaseState::Failed | ReleaseState::Blocked => Health::Degraded,
-            _ if self.is_held_back() => self.health,
+            _ if self.awaited_window().is_some() => self.health,
             ReleaseState::Pending
             | ReleaseState::Applying
             | ReleaseState::Removing

@@ -169,7 +169,7 @@ fn a_full_store_holds_the_upgrade_up_until_there_is_room() {
     assert_held_up(
         &shop,
         &till("2"),
-        "the image store is full: it holds 1.1 MB, 1.0 MB more",
+        "the image store is full: it holds 1.2 MB, 1.1 MB more",
     );
     assert_eq!(mirror.pull(&till("1")).unwrap(), "first");
 

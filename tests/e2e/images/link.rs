@@ -115,7 +115,8 @@ fn a_site_without_a_store_is_as_before_and_can_get_one_later() {
         .push_packed("other/tool", "1", &[&PackedLayer::of(b"", "tool")]);
     shop.hub
         .apply_until_healthy(&shop.named_profile("tool", &json!({"image": other})));
-    eventually_eq(|| shop.hub.count_events("ImageNotCarried"), 1);
+    shop.hub
+        .await_message("tool", &format!("no Registry offers {other}"));
     assert!(shop.front.calls("GET", "other/").is_empty());
     let spec = json!({"prefix": SOURCE, "mirror": format!("http://{}", shop.front.address)});
     shop.hub.apply(&towline_manifest("Registry", "all", &spec));

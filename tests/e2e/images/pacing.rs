@@ -17,7 +17,7 @@ fn a_slow_transfer_shows_its_bytes_and_resumes_on_another_node_after_a_kill() {
     shop.hub
         .apply_until_healthy(&with_drift_repair(shop.profile(&till("0"))));
 
-    // While the bytes come, the old version runs, counts as healthy and is repaired.
+    // While the bytes come, the old version runs and is repaired.
     let large = PackedLayer::of(&shop.payload, "large");
     shop.registry.push_packed("shop/other", "1", &[&large]);
     let image = "source.invalid/shop/other:1";
@@ -25,10 +25,8 @@ fn a_slow_transfer_shows_its_bytes_and_resumes_on_another_node_after_a_kill() {
     let status = shop.hub.await_release("till", |status| {
         status["images"]["doneBytes"].as_u64() > Some(PAYLOAD_BYTES as u64 / 4)
     });
-    assert_eq!(
-        (&status["state"], &status["health"]),
-        (&json!("Pending"), &json!("Healthy"))
-    );
+    assert_eq!(status["state"], "Pending");
+    assert_eq!(status["lastReport"]["health"], "Healthy");
     assert_contains(&status["message"], " left");
     let bytes = |name: &str| status["images"][name].as_u64().unwrap();
     assert_eq!(
@@ -101,9 +99,9 @@ fn downloads_and_changes_each_keep_to_their_own_window() {
     assert_eq!(mirror.pull(&till("2")), None);
 
     // The image comes ahead of the window for changes.
-    shop.hub.apply(&daily_window(6, "UTC"));
+    shop.hub
+        .apply(&json!([daily_window(6, "UTC"), for_downloads(-1)]));
     shop.hub.await_message("till", "the window night");
-    shop.hub.apply(&for_downloads(-1));
     await_served(&mirror, &till("2"), "second");
     assert_eq!(shop.running_image(), till("1"));
     shop.hub.run("delete window night").ok();

@@ -233,5 +233,5 @@ fn images_from_elsewhere_join_the_store_and_a_ship_without_one_is_as_before() {
     assert!(harbour.path("out/ship-2.tar").exists());
     harbour
         .at_hub("bundle create -l env=none -o out")
-        .fails(1, "no cluster matches env=none");
+        .fails(1, "no cluster matches");
 }

@@ -27,7 +27,7 @@ spec:
     spec:
       nodeName: node1
       terminationGracePeriodSeconds: 0
-      containers: [{name: app, image: {{ $image }}, command: [sh, -c, "cat /greeting; exec sleep 86400"]}]
+      containers: [{name: app, image: {{ $image }}, command: [sh, -c, "cat /greeting; echo; exec sleep 86400"]}]
 {{- end }}
 ---
 apiVersion: v1
@@ -53,17 +53,22 @@ impl<'a> Supply<'a> {
             "1.0.0",
             &[("templates/all.yaml", TEMPLATE.as_bytes())],
         ));
-        let spec =
-            json!({"prefix": "source.invalid", "mirror": format!("http://{}", source.address)});
-        hub.apply(&towline_manifest("Registry", "ours", &spec));
         let busybox = untar(&nodes.folder.join("base.tar")).remove("layer.tar");
-        Self {
+        let supply = Self {
             nodes,
             hub,
             source,
             busybox: PackedLayer::of_tar(busybox.unwrap()),
             payload: random_bytes(PAYLOAD_BYTES),
-        }
+        };
+        supply.hub.apply(&supply.registry());
+        supply
+    }
+
+    fn registry(&self) -> Value {
+        let mirror = format!("http://{}", self.source.address);
+        let spec = json!({"prefix": "source.invalid", "mirror": mirror});
+        towline_manifest("Registry", "ours", &spec)
     }
 
     /// Publishes three images, each of which prints its name and `version`, and assigns them. It
@@ -172,6 +177,22 @@ fn two_nodes_get_their_images_over_the_link_and_go_on_without_it() {
         let bytes = supply.hub.metric("image_bytes_sent_total") - bytes_before;
         assert!(bytes < PAYLOAD_BYTES as u64 / 20, "{bytes}");
         supply.assert_upgraded_by_delta();
+
+        // An image that no Registry offers and no node can pull stops no pod.
+        supply.run("delete registry ours");
+        let uncovered = merged(&images, &json!({"tagged": "source.invalid/shop/tagged:3"}));
+        supply
+            .hub
+            .apply(&chart_profile("shop", "1.0.0", "shop", "apps", &uncovered));
+        supply
+            .hub
+            .await_failure("shop", "and the node cannot pull it itself");
+        supply.await_log("deployment/tagged", "tagged 2");
+        supply.hub.apply(&json!([
+            supply.registry(),
+            chart_profile("shop", "1.0.0", "shop", "apps", &images)
+        ]));
+        supply.hub.await_state("shop", "Applied");
 
         // A new agent shares each node's folder and ports with the one that it replaces.
         nodes.helm("upgrade towline agent-chart --reuse-values --set image.tag=v2 --wait");

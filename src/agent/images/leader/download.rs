@@ -11,13 +11,13 @@ use towline_artifacts::blobs::BlobError;
 use towline_artifacts::stored::{ImageList, ImageTransfer, ListOutcome, TransferError};
 use towline_link::net::Retry;
 use towline_link::wire::v1::{self, ListImages, TransferImagesRequest};
-use towline_model::text::list_at_most;
 use towline_model::{
     AwaitedWindow, ChangeKind, Digest, Invalid, PinnedImage, Platform, Release, ReleaseImages,
     WindowRules,
 };
 
 use super::SiteImages;
+use super::keeper::ImageKeeper;
 use super::layers::LayerDownload;
 use super::pacer::Pacer;
 use crate::images::catalog::{Catalog, CatalogEntry};
@@ -30,7 +30,7 @@ use crate::status::{ImageWait, StatusWriter};
 
 /// How often a download that waits for its window looks at the clock, which someone may have set.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(2);
-const MAX_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 2;
 
 /// What decides, besides the assignment, which images the site gets and when.
 pub struct DownloadRules {
@@ -73,6 +73,7 @@ pub enum DownloadError {
 /// The download of one release's images.
 pub struct Download<'a> {
     pub images: &'a SiteImages,
+    pub keeper: &'a ImageKeeper<'a>,
     pub source: &'a HubSource,
     pub rules: &'a DownloadRules,
     pub pacer: &'a Pacer,
@@ -109,6 +110,10 @@ impl Download<'_> {
             backoff.wait().await;
         }
         self.status.set_image_wait(None);
+        let catalog = self.images.catalog();
+        let entry = catalog.entry(&self.release.key, self.release.generation);
+        let note = entry.map(CatalogEntry::describe_omissions);
+        self.status.set_image_note(note.unwrap_or_default());
     }
 
     async fn attempt(&self) -> Result<(), DownloadError> {
@@ -137,7 +142,13 @@ impl Download<'_> {
         let (kept, new) = self.split_off_stored(entry, &list).await;
         if !self.has_all(&new, &peers).await {
             let incoming = self.list_of(new.clone());
-            self.images.edit(|catalog| catalog.expect(incoming)).await?;
+            let expect = |catalog: &mut Catalog| {
+                catalog.expect(incoming);
+                self.keeper.drop_unused_from(catalog);
+            };
+            self.images.edit(expect).await?;
+            // The oldest version's blobs may have to go before the new ones fit.
+            self.images.wait_for_own_node().await;
             let layers = LayerDownload::new(self, transfer, &peers);
             layers.run(&new).await?;
         }
@@ -146,31 +157,14 @@ impl Download<'_> {
             list: self.list_of([kept, new].concat()),
             inputs: Some(self.inputs(list.is_partial)),
             is_partial: list.is_partial,
+            uncovered: list.uncovered,
+            warnings: list.warnings.into_iter().take(MAX_WARNINGS).collect(),
             active_since: None,
         };
         self.images
             .edit(|catalog: &mut Catalog| catalog.insert(stored))
             .await?;
-        if entry.is_none() {
-            self.warn_of_omissions(&list);
-        }
         Ok(())
-    }
-
-    fn warn_of_omissions(&self, list: &ImageList) {
-        let mut warnings = list.warnings.clone();
-        if !list.uncovered.is_empty() {
-            let images = list_at_most(list.uncovered.iter(), MAX_WARNINGS);
-            warnings.insert(
-                0,
-                format!("the nodes pull {images} themselves, for want of a Registry"),
-            );
-        }
-        let site = &self.images.site;
-        let key = site.scope.to_cluster_key(&self.release.key);
-        for warning in warnings.into_iter().take(MAX_WARNINGS) {
-            site.journal_warning("ImageNotCarried", &format!("{key}: {warning}"));
-        }
     }
 
     /// Returns a digest of what the hub makes the release's list from, besides the release.

@@ -84,11 +84,7 @@ impl ImageKeeper<'_> {
         let mut catalogs = self.images.subscribe();
         let mut statuses = self.statuses.subscribe();
         loop {
-            let drop_unused = |catalog: &mut Catalog| {
-                let stored = self.assignments.current();
-                catalog.drop_unused(&stored, |key| self.statuses.may_be_running(key));
-            };
-            retry_forever(|| self.images.edit(drop_unused)).await;
+            retry_forever(|| self.images.edit(|catalog| self.drop_unused_from(catalog))).await;
 
             // The images of a release that has left the assignment go once it is uninstalled.
             let assignment = self.assignments.current().assignment.clone();
@@ -100,6 +96,12 @@ impl ImageKeeper<'_> {
                 _ = statuses.changed(), if has_leavers => {}
             }
         }
+    }
+
+    /// Takes the images out of the catalog that no release needs any more.
+    pub(super) fn drop_unused_from(&self, catalog: &mut Catalog) {
+        let stored = self.assignments.current();
+        catalog.drop_unused(&stored, |key| self.statuses.may_be_running(key));
     }
 
     async fn repair(&self) {
@@ -218,6 +220,7 @@ impl ImageKeeper<'_> {
             let downloads = assignment.releases.iter().map(|release| {
                 let download = Download {
                     images: self.images,
+                    keeper: self,
                     source: &source,
                     rules: &rules,
                     pacer: &pacer,

@@ -16,6 +16,7 @@ use crate::retry::retry_forever;
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 /// How often the records are listed anyway, in case the watch has gone silent.
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
+const OWN_NODE_TIMEOUT: Duration = Duration::from_secs(10);
 const WAIT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One node's record.
@@ -89,6 +90,12 @@ impl SiteImages {
             .collect()
     }
 
+    /// Gives this node a moment to act on the catalog as it is, and so to delete what that has dropped.
+    pub(super) async fn wait_for_own_node(&self) {
+        let version = self.catalog().version;
+        _ = timeout(OWN_NODE_TIMEOUT, self.node.wait_for_version(version)).await;
+    }
+
     /// Waits until every node that answers is ready for this generation, which must be active.
     /// `on_wait` hears each reason, and ends the wait by returning false.
     pub async fn wait_for_nodes(
@@ -99,7 +106,7 @@ impl SiteImages {
     ) {
         let catalog = self.catalog();
         let entry = catalog.entry(key, generation);
-        let entry = entry.filter(|entry| !entry.list.images.is_empty());
+        let entry = entry.filter(|entry| !entry.is_empty());
         let Some(version) = entry.and_then(|entry| entry.active_since) else {
             return;
         };

@@ -130,6 +130,15 @@ impl NodeStore {
         self.record.borrow().address.clone()
     }
 
+    /// Waits until the node has worked through this version of the catalog.
+    pub async fn wait_for_version(&self, version: u64) {
+        _ = self
+            .record
+            .subscribe()
+            .wait_for(|record| record.version >= version)
+            .await;
+    }
+
     fn current_catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().clone()
     }

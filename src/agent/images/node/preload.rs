@@ -27,6 +27,8 @@ pub enum PreloadError {
          images.containerd.hostsFolder of agent-chart; {cause}"
     )]
     Pull { image: String, cause: RuntimeError },
+    #[error("no Registry offers {image}, and the node cannot pull it itself; {cause}")]
+    Uncovered { image: String, cause: RuntimeError },
 }
 
 /// Remembers which entries it has put on the node, so that it never brings back an image that the
@@ -68,6 +70,17 @@ impl Preloader {
                     let pulling = pull(node, runtime, catalog, entry, image, &name);
                     pulling.await.map_err(|error| error.to_string())?;
                 }
+            }
+        }
+        // These come over the site's own link, which must not happen ahead of a window.
+        for image in entry
+            .uncovered
+            .iter()
+            .filter(|_| entry.active_since.is_some())
+        {
+            if repository_of(image).is_some_and(|repository| on_node.contains(&repository)) {
+                let pulling = pull_from_elsewhere(runtime, image);
+                pulling.await.map_err(|error| error.to_string())?;
             }
         }
         self.done.push(entry.clone());
@@ -153,6 +166,21 @@ async fn pull(
         }
     }
     pull_by_name(runtime, full_name).await
+}
+
+/// Pulls an image that the store lacks, so that no pod is stopped whose successor cannot start.
+async fn pull_from_elsewhere(runtime: &Runtime, image: &str) -> Result<(), PreloadError> {
+    if runtime.find(image).await?.is_some() {
+        return Ok(());
+    }
+    match runtime.pull(image).await {
+        // The registry answers, and the kubelet will bring the pod's own login.
+        Err(error) if error.is_lack_of_login() => Ok(()),
+        outcome => outcome.map_err(|cause| PreloadError::Uncovered {
+            image: image.to_owned(),
+            cause,
+        }),
+    }
 }
 
 async fn pull_by_name(runtime: &Runtime, image: String) -> Result<(), PreloadError> {

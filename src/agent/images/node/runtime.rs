@@ -14,8 +14,14 @@ use tonic_prost::ProstCodec;
 use towline_model::text::root_cause;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
-/// The image comes from this very node, so only unpacking it takes time.
+/// As a rule the image comes from this very node, and only unpacking it takes time.
 const PULL_TIMEOUT: Duration = Duration::from_secs(1_800);
+const LOGIN_MARKS: [&str; 4] = [
+    "401 Unauthorized",
+    "403 Forbidden",
+    "authorization failed",
+    "pull access denied",
+];
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -60,6 +66,13 @@ pub enum RuntimeError {
     Unreachable(String),
     #[error("containerd answered: {0}")]
     Refused(String),
+}
+
+impl RuntimeError {
+    /// Whether a registry has asked for a login. containerd's words are all that shows it.
+    pub fn is_lack_of_login(&self) -> bool {
+        matches!(self, Self::Refused(message) if LOGIN_MARKS.iter().any(|mark| message.contains(mark)))
+    }
 }
 
 impl From<Status> for RuntimeError {

@@ -152,7 +152,7 @@ impl NodeStore {
         preloader.begin_round(catalog);
 
         for entry in catalog.entries.iter().filter(|one| catalog.is_current(one)) {
-            if entry.list.images.is_empty() {
+            if entry.is_empty() {
                 continue;
             }
             let copied = self.copy_entry(&peers, catalog, entry).await;

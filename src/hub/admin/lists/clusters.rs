@@ -120,8 +120,8 @@ fn cluster_message(connectivity: &Connectivity, row: &ClusterRow, now: i64) -> v
             release.state,
             ReleaseState::Applied | ReleaseState::Orphaned
         );
-        let still_runs = release.is_held_back() && !release.has_failed();
-        (is_running || still_runs) && release.health == Health::Healthy
+        let runs_until_window = release.awaited_window().is_some() && !release.has_failed();
+        (is_running || runs_until_window) && release.health == Health::Healthy
     });
     let worst_release = summary.worst_release().filter(|_| summary.connected);
     let worst_release = worst_release.map(|release| snapshot.release_view(release));
