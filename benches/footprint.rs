@@ -1,6 +1,6 @@
 //! Measures the agent's memory and traffic at rest, and how soon a dead leader is replaced. Its
 //! memory is compared with a `kubectl get --watch` on the same cluster. `scripts/bench footprint`
-//! runs this.
+//! runs this. With `--images` it measures the memory of agents that have an image store.
 
 mod common;
 #[path = "../tests/e2e/support/mod.rs"]
@@ -20,6 +20,7 @@ use serde_json::json;
 use support::*;
 
 const SMALL_RELEASES: usize = 20;
+const LAYER_BYTES: usize = 20_000_000;
 /// The cluster gets this many ConfigMaps that belong to no release, and as many Secrets.
 const UNRELATED_OBJECTS: usize = 10_000;
 /// This is long enough for the agent to return its free memory to the system.
@@ -31,14 +32,21 @@ const PACKET_HEADER_BYTES: u64 = 52;
 const SECONDS_PER_DAY: f64 = 86_400.0;
 
 fn main() {
+    if std::env::args().any(|argument| argument == "--images") {
+        measure_with_image_store();
+    } else {
+        measure_without_image_store();
+    }
+}
+
+fn measure_without_image_store() {
     let hub = Hub::start(&[]);
     let site = Site::for_hub(&hub);
-    apply_profile(&hub, &site);
+    apply_profile(&hub, &site, &[]);
     let first = start_agent(&hub, &site, "first");
     hub.wait("profile/all", "healthy");
     let second = start_agent(&hub, &site, "second");
-    let mut watch = site.cluster.command("kubectl", "default");
-    let kubectl = Daemon::start(watch.args(["get", "deployments", "--all-namespaces", "--watch"]));
+    let kubectl = start_peer(&site);
 
     // Memory should not depend on what else is in the cluster.
     print_memory("after installing", &first, &second, &kubectl);
@@ -69,11 +77,67 @@ fn main() {
     println!("a new leader is connected {seconds:.1} s after the old one falls silent");
 }
 
+/// Each small release gets an image of its own, which is then upgraded by a delta.
+fn measure_with_image_store() {
+    let hub = Hub::start(&[]);
+    let site = Site::for_hub(&hub);
+    let registry = Registry::start_plain(unique_address());
+    let mirror_url = format!("http://{}", registry.address);
+    let spec = json!({"prefix": "source.invalid", "mirror": mirror_url});
+    hub.apply(&towline_manifest("Registry", "ours", &spec));
+    let payloads = Vec::from_iter((0..SMALL_RELEASES).map(|_| random_bytes(LAYER_BYTES)));
+    let release_version = |version: &str| {
+        let mut images = Vec::new();
+        for (number, payload) in payloads.iter().enumerate() {
+            let repository = format!("small-{number}");
+            registry.push_packed(&repository, version, &[&PackedLayer::of(payload, version)]);
+            images.push(format!("source.invalid/{repository}:{version}"));
+        }
+        apply_profile(&hub, &site, &images);
+        hub.wait("profile/all", "healthy");
+        images
+    };
+
+    let mirrors = [Mirror::new(), Mirror::new()];
+    let start = |mirror: &Mirror| {
+        let mut command = site.agent_command(&hub.url());
+        command.args(["--metrics-listen", &unique_address().to_string()]);
+        Daemon::start(mirror.add_flags(&mut command))
+    };
+    let leader = start(&mirrors[0]);
+    leader.await_log("the agent has started, and leads");
+    let standby = start(&mirrors[1]);
+    let kubectl = start_peer(&site);
+
+    for version in ["1", "2"] {
+        let bytes_before = hub.metric("image_bytes_sent_total");
+        for image in release_version(version) {
+            for mirror in &mirrors {
+                eventually_eq(|| mirror.pull(&image), Some(version.to_owned()));
+            }
+        }
+        let megabytes = (hub.metric("image_bytes_sent_total") - bytes_before) as f64 / 1e6;
+        let when = format!("after version {version}, which took {megabytes:.2} MB");
+        print_memory(&when, &leader, &standby, &kubectl);
+    }
+}
+
+fn start_peer(site: &Site) -> Daemon {
+    let mut watch = site.cluster.command("kubectl", "default");
+    Daemon::start(watch.args(["get", "deployments", "--all-namespaces", "--watch"]))
+}
+
 /// Applies the profile `all`, which has Kyverno and the small releases, with drift detection.
-fn apply_profile(hub: &Hub, site: &Site) {
+/// The small releases run `images`, if there are any.
+fn apply_profile(hub: &Hub, site: &Site, images: &[String]) {
     hub.push(&std::fs::read(corpus_path("charts/kyverno-3.2.5.tgz")).unwrap());
     let mut entries: Vec<_> = (0..SMALL_RELEASES)
-        .map(|number| site.chart_entry("app", "1.0.0", &format!("small-{number}"), &json!({})))
+        .map(|number| {
+            let values = images
+                .get(number)
+                .map_or(json!({}), |image| json!({"image": image}));
+            site.chart_entry("app", "1.0.0", &format!("small-{number}"), &values)
+        })
         .collect();
     entries.push(site.chart_entry("kyverno", "3.2.5", "kyverno", &json!({})));
     let mut all = profile("all", &entries);

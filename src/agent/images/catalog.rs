@@ -20,7 +20,7 @@ const MAX_IMAGES_NAMED: usize = 3;
 /// The content of the Secret `towline.images`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Catalog {
+pub struct ImageCatalog {
     /// It rises with each change.
     pub version: u64,
     /// The password for the agents' peer ports.
@@ -95,7 +95,7 @@ impl CatalogEntry {
     }
 }
 
-impl Catalog {
+impl ImageCatalog {
     /// Reads the Secret. One that is damaged counts as none.
     pub async fn read(store: &StateStore) -> Result<Option<Self>> {
         Ok(store.read_unless_damaged(CATALOG_SECRET).await?.1)
@@ -268,8 +268,8 @@ mod tests {
     }
 
     /// Every generation has other content under the same tag.
-    fn catalog_of(generations: &[u64]) -> Catalog {
-        let mut catalog = Catalog::default();
+    fn catalog_of(generations: &[u64]) -> ImageCatalog {
+        let mut catalog = ImageCatalog::default();
         for &generation in generations {
             let image = PinnedImage {
                 name: "a.example/web:latest".to_owned(),
@@ -348,7 +348,7 @@ mod tests {
 
     #[test]
     fn a_tag_moves_only_when_a_generation_is_deployed() {
-        let meant = |catalog: &Catalog, registry| {
+        let meant = |catalog: &ImageCatalog, registry| {
             let image = catalog.find_tag(registry, "web", "latest");
             image.map(|image| image.manifests[0].size)
         };

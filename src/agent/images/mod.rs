@@ -15,7 +15,7 @@ pub mod peers;
 mod record;
 mod settings;
 
-pub use catalog::Catalog;
+pub use catalog::ImageCatalog;
 pub use leader::{ImageImportError, ImageKeeper, NodeWait, SiteImages};
 pub use node::NodeStore;
 pub use record::NodeRecord;

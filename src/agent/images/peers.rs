@@ -18,7 +18,7 @@ use towline_artifacts::stored::platform_images;
 use towline_model::text::root_cause;
 use towline_model::{BlobRef, Digest, PinnedImage};
 
-use super::catalog::Catalog;
+use super::catalog::ImageCatalog;
 
 /// The header with the catalog's token. An API server's proxy would drop `Authorization`.
 pub const TOKEN_HEADER: &str = "towline-image-token";
@@ -67,7 +67,7 @@ pub struct Peers<'a> {
 }
 
 impl<'a> Peers<'a> {
-    pub fn new(folder: &'a BlobFolder, catalog: &'a Catalog, own_address: &str) -> Self {
+    pub fn new(folder: &'a BlobFolder, catalog: &'a ImageCatalog, own_address: &str) -> Self {
         let addresses = catalog.peers.iter().map(String::as_str);
         Self {
             folder,

@@ -3,9 +3,9 @@
 //! Start at `dispatcher`, which turns the stored assignment into one `order` for each release and
 //! starts a worker whenever that changes. `reconcile` is a worker's loop: it makes attempts, and
 //! asks `retries` what follows a failure. An attempt is a `deploy` or a `remove`, each of which
-//! waits for its `windows`, for its `images` and at its `gates`. Once a release is applied, its worker stays to
-//! `maintain` it. `remedies` has what an operator allows for a stuck release, and `neighbours` tells
-//! one release what the others are about to do.
+//! waits for its `windows`, for its `images` and at its `gates`. Once a release is applied, its
+//! worker stays to `maintain` it. `remedies` has what an operator allows for a stuck release, and
+//! `neighbours` tells one release what the others are about to do.
 //!
 //! A worker can be aborted at any await. The steps themselves are in [`crate::release`], and each
 //! of them can be repeated.

@@ -73,10 +73,9 @@ pub fn unpack_to_file(
 
 impl BlobFolder {
     /// Stores the uncompressed layer that a delta gives. The folder must have the delta, and its
-    /// base in either form. The delta is deleted, whether or not it works.
+    /// base in either form. The delta stays, since two layers that changed alike have the same one.
     pub async fn apply_delta(&self, recipe: LayerDelta) -> Result<(), BlobError> {
         let outcome = self.make_layer(recipe).await;
-        self.remove(recipe.delta.digest)?;
         if outcome
             .as_ref()
             .is_err_and(|error| !error.is_lack_of_room())

@@ -68,6 +68,12 @@ impl Images {
         let mut fetched = FetchedRelease::default();
         if !rules.offers_anything_to(&row.cluster) {
             fetched.is_partial = true;
+            // There is nothing to carry, so a release that cannot be rendered is not held up.
+            if let Ok(Ok(findings)) = self.find_images(row, &request.key).await {
+                for (name, found) in findings.images.iter().take(MAX_IMAGES_PER_RELEASE) {
+                    fetched.note_uncovered(name, found);
+                }
+            }
             return Ok(ListResult::Fetched(fetched));
         }
 

@@ -109,8 +109,8 @@ impl Shop {
 
     /// Returns the image of the Deployment `till`.
     fn running_image(&self) -> Value {
-        self.site.get("deployments/till")["spec"]["template"]["spec"]["containers"][0]["image"]
-            .take()
+        let deployment = self.site.get("deployments/till");
+        deployment["spec"]["template"]["spec"]["containers"][0]["image"].clone()
     }
 
     /// Returns how often the hub has downloaded a layer.

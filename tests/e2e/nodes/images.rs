@@ -72,7 +72,7 @@ impl<'a> Supply<'a> {
     }
 
     /// Publishes three images, each of which prints its name and `version`, and assigns them. It
-    /// returns their full names.
+    /// returns their full names. Two of the names are as long, so their layers get the same delta.
     fn release(&self, version: &str) -> Value {
         let mut images = json!({});
         for name in ["tagged", "pinned", "worker"] {

@@ -20,7 +20,7 @@ use super::SiteImages;
 use super::keeper::ImageKeeper;
 use super::layers::LayerDownload;
 use super::pacer::Pacer;
-use crate::images::catalog::{Catalog, CatalogEntry};
+use crate::images::catalog::{CatalogEntry, ImageCatalog};
 use crate::images::content::{is_stored, read_platforms};
 use crate::images::peers::Peers;
 use crate::release::{self, Redactor};
@@ -142,7 +142,7 @@ impl Download<'_> {
         let (kept, new) = self.split_off_stored(entry, &list).await;
         if !self.has_all(&new, &peers).await {
             let incoming = self.list_of(new.clone());
-            let expect = |catalog: &mut Catalog| {
+            let expect = |catalog: &mut ImageCatalog| {
                 catalog.expect(incoming);
                 self.keeper.drop_unused_from(catalog);
             };
@@ -162,7 +162,7 @@ impl Download<'_> {
             active_since: None,
         };
         self.images
-            .edit(|catalog: &mut Catalog| catalog.insert(stored))
+            .edit(|catalog: &mut ImageCatalog| catalog.insert(stored))
             .await?;
         Ok(())
     }

@@ -10,7 +10,7 @@ use towline_link::bundle::BundledImages;
 use towline_model::{Assignment, BlobRef, PinnedImage, ReleaseImages, StoreHoldings};
 
 use super::SiteImages;
-use crate::images::catalog::{Catalog, CatalogEntry};
+use crate::images::catalog::{CatalogEntry, ImageCatalog};
 use crate::images::content::{is_stored, read_platforms};
 use crate::images::peers::Peers;
 use crate::release;
@@ -55,6 +55,9 @@ impl SiteImages {
                 Ok(()) => {}
             }
         }
+        for delta in &bundled.deltas {
+            folder.remove(delta.delta.digest).map_err(BlobError::from)?;
+        }
 
         let mut lists = Vec::new();
         for release in &assignment.releases {
@@ -80,7 +83,7 @@ impl SiteImages {
             .require_whole(&bundled.extras, &catalog, &peers)
             .await?;
 
-        let enter = |catalog: &mut Catalog| {
+        let enter = |catalog: &mut ImageCatalog| {
             for list in lists {
                 catalog.insert(CatalogEntry::without_hub(list));
             }
@@ -95,7 +98,7 @@ impl SiteImages {
     async fn require_whole(
         &self,
         images: &[PinnedImage],
-        catalog: &Catalog,
+        catalog: &ImageCatalog,
         peers: &Peers<'_>,
     ) -> Result<Vec<PinnedImage>, ImageImportError> {
         let folder = &self.node.folder;
@@ -150,7 +153,7 @@ impl SiteImages {
 
     /// Returns the holdings, and keeps them until the next receipt, for the bundles made from it.
     pub async fn holdings_for_receipt(&self) -> release::Result<StoreHoldings> {
-        let keep = |catalog: &mut Catalog| {
+        let keep = |catalog: &mut ImageCatalog| {
             let mut images: Vec<PinnedImage> = Vec::new();
             for image in catalog.own_images() {
                 if !images.contains(image) {

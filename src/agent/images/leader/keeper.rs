@@ -21,7 +21,7 @@ use super::download::{Download, DownloadRules};
 use super::pacer::Pacer;
 use super::platforms::list_platforms;
 use crate::channels::send_if_changed;
-use crate::images::catalog::{Catalog, CatalogEntry};
+use crate::images::catalog::{CatalogEntry, ImageCatalog};
 use crate::retry::{WarningLog, retry_forever};
 use crate::state::{AssignmentStore, ChartStore, HubSource};
 use crate::status::{ImageWait, StatusTable};
@@ -99,7 +99,7 @@ impl ImageKeeper<'_> {
     }
 
     /// Takes the images out of the catalog that no release needs any more.
-    pub(super) fn drop_unused_from(&self, catalog: &mut Catalog) {
+    pub(super) fn drop_unused_from(&self, catalog: &mut ImageCatalog) {
         let stored = self.assignments.current();
         catalog.drop_unused(&stored, |key| self.statuses.may_be_running(key));
     }
@@ -244,7 +244,7 @@ impl ImageKeeper<'_> {
 
     /// Lets the releases go ahead under a hub that has no images to send. They keep those they have.
     async fn go_without_images(&self, assignment: &Assignment) {
-        let carry_over = |catalog: &mut Catalog| {
+        let carry_over = |catalog: &mut ImageCatalog| {
             for release in &assignment.releases {
                 let earlier = catalog.entry_up_to(&release.key, release.generation);
                 let list = ReleaseImages {

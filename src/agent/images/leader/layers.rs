@@ -175,7 +175,11 @@ impl<'a> LayerDownload<'a> {
             return Ok(());
         }
         self.get_blob(delta.delta, Some(meter)).await?;
-        Ok(self.folder.apply_delta(delta).await?)
+        let outcome = self.folder.apply_delta(delta).await;
+        self.folder
+            .remove(delta.delta.digest)
+            .map_err(BlobError::from)?;
+        Ok(outcome?)
     }
 
     /// Stores a blob. If it does not match its digest, it is fetched once more, after the hub has

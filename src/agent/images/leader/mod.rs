@@ -1,8 +1,9 @@
 //! The leader's part in the image store: it fills the store, and writes the catalog.
 //!
 //! `keeper` is the task that sees to it that each assigned release has its images. `download` gets
-//! those of one release from the hub, with `layers` and as fast as the `pacer` allows. `import` takes them from a
-//! bundle instead. `nodes` follows the nodes' records, for a worker that is about to upgrade.
+//! those of one release from the hub, with `layers` and as fast as the `pacer` allows. `import` takes
+//! them from a bundle instead. `nodes` follows the nodes' records, for a worker that is about to
+//! upgrade.
 
 mod download;
 mod import;
@@ -23,7 +24,7 @@ pub use self::import::ImageImportError;
 pub use self::keeper::ImageKeeper;
 use self::nodes::KnownNode;
 pub use self::nodes::NodeWait;
-use super::catalog::{CATALOG_SECRET, Catalog};
+use super::catalog::{CATALOG_SECRET, ImageCatalog};
 use super::node::NodeStore;
 use crate::release::{Result, Site, StateKind};
 
@@ -33,7 +34,7 @@ pub struct SiteImages {
     pub has_hub: bool,
     site: Arc<Site>,
     node: Arc<NodeStore>,
-    catalog: watch::Sender<Arc<Catalog>>,
+    catalog: watch::Sender<Arc<ImageCatalog>>,
     /// The highest version that a write has been begun with. It is held during a write.
     last_version: Mutex<u64>,
     /// The other agents and this one, by the names of their Secrets.
@@ -49,8 +50,8 @@ impl SiteImages {
         has_hub: bool,
         has_assignment: bool,
     ) -> Result<Arc<Self>> {
-        let copy = Catalog::read_copy(&node.folder).filter(|_| has_assignment);
-        let catalog = Catalog::read(&site.store)
+        let copy = ImageCatalog::read_copy(&node.folder).filter(|_| has_assignment);
+        let catalog = ImageCatalog::read(&site.store)
             .await?
             .or(copy)
             .unwrap_or_default();
@@ -62,7 +63,7 @@ impl SiteImages {
             catalog: watch::Sender::new(catalog.into()),
             nodes: watch::Sender::default(),
         };
-        let give_token = |catalog: &mut Catalog| {
+        let give_token = |catalog: &mut ImageCatalog| {
             if catalog.token.is_empty() {
                 catalog.token = hex::encode(random::<32>());
             }
@@ -72,12 +73,12 @@ impl SiteImages {
     }
 
     /// Returns the catalog as it is stored.
-    pub fn catalog(&self) -> Arc<Catalog> {
+    pub fn catalog(&self) -> Arc<ImageCatalog> {
         self.catalog.borrow().clone()
     }
 
     /// Watches the catalog.
-    pub fn subscribe(&self) -> watch::Receiver<Arc<Catalog>> {
+    pub fn subscribe(&self) -> watch::Receiver<Arc<ImageCatalog>> {
         self.catalog.subscribe()
     }
 
@@ -87,9 +88,9 @@ impl SiteImages {
     }
 
     /// Stores a change to the catalog, unless it changes nothing.
-    async fn edit(&self, change: impl FnOnce(&mut Catalog)) -> Result<()> {
+    async fn edit(&self, change: impl FnOnce(&mut ImageCatalog)) -> Result<()> {
         let mut last_version = self.last_version.lock().await;
-        let mut current = Catalog::clone(&self.catalog());
+        let mut current = ImageCatalog::clone(&self.catalog());
         current.version = *last_version;
         let mut next = current.clone();
         change(&mut next);
@@ -108,13 +109,13 @@ impl SiteImages {
     async fn repair(&self) -> Result<()> {
         let _only_writer = self.last_version.lock().await;
         let catalog = self.catalog();
-        if Catalog::read(&self.site.store).await?.as_ref() == Some(&catalog) {
+        if ImageCatalog::read(&self.site.store).await?.as_ref() == Some(&catalog) {
             return Ok(());
         }
         self.write(&catalog).await
     }
 
-    async fn write(&self, catalog: &Catalog) -> Result<()> {
+    async fn write(&self, catalog: &ImageCatalog) -> Result<()> {
         let store = &self.site.store;
         let mut secret = store.metadata_for_write(CATALOG_SECRET).await?;
         store

@@ -90,7 +90,7 @@ impl SiteImages {
             .collect()
     }
 
-    /// Gives this node a moment to act on the catalog as it is, and so to delete what that has dropped.
+    /// Gives this node a moment to delete the blobs that the catalog has dropped.
     pub(super) async fn wait_for_own_node(&self) {
         let version = self.catalog().version;
         _ = timeout(OWN_NODE_TIMEOUT, self.node.wait_for_version(version)).await;

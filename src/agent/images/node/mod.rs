@@ -25,7 +25,7 @@ use towline_link::net::{self, endpoints::bind_when_free};
 
 use self::runtime::Runtime;
 pub(super) use self::sweep::make_room;
-use super::catalog::Catalog;
+use super::catalog::ImageCatalog;
 use super::record::NodeRecord;
 use super::settings::ImageStoreSettings;
 use crate::release::StateStore;
@@ -35,7 +35,7 @@ pub struct NodeStore {
     pub folder: BlobFolder,
     pub settings: ImageStoreSettings,
     store: StateStore,
-    catalog: watch::Sender<Arc<Catalog>>,
+    catalog: watch::Sender<Arc<ImageCatalog>>,
     /// What the leader is to know. A task writes each change to the Secret.
     record: watch::Sender<NodeRecord>,
     /// `None` if the agent has not been given containerd's socket.
@@ -63,7 +63,9 @@ impl NodeStore {
         };
         let socket = settings.runtime.socket.as_deref();
         Ok(Arc::new(Self {
-            catalog: watch::Sender::new(Catalog::read_copy(&folder).unwrap_or_default().into()),
+            catalog: watch::Sender::new(
+                ImageCatalog::read_copy(&folder).unwrap_or_default().into(),
+            ),
             record: watch::Sender::new(record),
             runtime: socket.map(Runtime::new).transpose()?,
             settings: settings.clone(),
@@ -139,7 +141,7 @@ impl NodeStore {
             .await;
     }
 
-    fn current_catalog(&self) -> Arc<Catalog> {
+    fn current_catalog(&self) -> Arc<ImageCatalog> {
         self.catalog.borrow().clone()
     }
 }

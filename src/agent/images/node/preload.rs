@@ -12,7 +12,7 @@ use towline_model::{PinnedImage, Platform, ReleaseKey};
 use super::NodeStore;
 use super::runtime::{Runtime, RuntimeError};
 use super::twin::store_twin;
-use crate::images::catalog::{Catalog, CatalogEntry};
+use crate::images::catalog::{CatalogEntry, ImageCatalog};
 use crate::images::content::read_platforms;
 
 /// Why an image is not on the node.
@@ -41,7 +41,7 @@ pub struct Preloader {
 }
 
 impl Preloader {
-    pub fn begin_round(&mut self, catalog: &Catalog) {
+    pub fn begin_round(&mut self, catalog: &ImageCatalog) {
         self.done.retain(|entry| catalog.entries.contains(entry));
         self.repositories = None;
     }
@@ -50,7 +50,7 @@ impl Preloader {
     pub async fn preload(
         &mut self,
         node: &NodeStore,
-        catalog: &Catalog,
+        catalog: &ImageCatalog,
         entry: &CatalogEntry,
     ) -> Result<(), String> {
         let Some(runtime) = node.runtime.as_ref().filter(|_| !self.done.contains(entry)) else {
@@ -91,7 +91,7 @@ impl Preloader {
     pub async fn is_needed_here(
         &mut self,
         node: &NodeStore,
-        catalog: &Catalog,
+        catalog: &ImageCatalog,
         entry: &CatalogEntry,
     ) -> bool {
         let Some(runtime) = &node.runtime else {
@@ -119,7 +119,7 @@ fn repository_of(name: &str) -> Option<String> {
     Some(Reference::parse(name)?.full_repository())
 }
 
-fn runs_release(on_node: &BTreeSet<String>, catalog: &Catalog, key: &ReleaseKey) -> bool {
+fn runs_release(on_node: &BTreeSet<String>, catalog: &ImageCatalog, key: &ReleaseKey) -> bool {
     let versions = catalog
         .entries
         .iter()
@@ -132,7 +132,7 @@ fn runs_release(on_node: &BTreeSet<String>, catalog: &Catalog, key: &ReleaseKey)
 async fn pull(
     node: &NodeStore,
     runtime: &Runtime,
-    catalog: &Catalog,
+    catalog: &ImageCatalog,
     entry: &CatalogEntry,
     image: &PinnedImage,
     name: &Reference,

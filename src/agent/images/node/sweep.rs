@@ -7,7 +7,7 @@ use towline_artifacts::blobs::{BlobError, BlobFolder, FolderEntry};
 use towline_model::Digest;
 
 use super::twin::twin_documents;
-use crate::images::catalog::Catalog;
+use crate::images::catalog::ImageCatalog;
 use crate::images::content::read_platforms;
 
 /// How long a file stays that the catalog has never named. It may be a delta, or part of an import.
@@ -22,7 +22,11 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
-    pub async fn sweep(&mut self, folder: &BlobFolder, catalog: &Catalog) -> Result<(), BlobError> {
+    pub async fn sweep(
+        &mut self,
+        folder: &BlobFolder,
+        catalog: &ImageCatalog,
+    ) -> Result<(), BlobError> {
         let used = used_blobs(folder, catalog).await;
         for entry in folder.list()? {
             let digest = entry.blob.digest;
@@ -39,7 +43,7 @@ impl Sweeper {
 }
 
 /// Deletes the files that the catalog does not name, unless they have only just been written.
-pub async fn make_room(folder: &BlobFolder, catalog: &Catalog) -> Result<(), BlobError> {
+pub async fn make_room(folder: &BlobFolder, catalog: &ImageCatalog) -> Result<(), BlobError> {
     let used = used_blobs(folder, catalog).await;
     for entry in folder.list()? {
         if !used.contains(&entry.blob.digest) && is_older(&entry, STRAY_LIFETIME_WHEN_FULL) {
@@ -53,7 +57,7 @@ fn is_older(entry: &FolderEntry, age: Duration) -> bool {
     entry.modified.elapsed().is_ok_and(|elapsed| elapsed > age)
 }
 
-async fn used_blobs(folder: &BlobFolder, catalog: &Catalog) -> HashSet<Digest> {
+async fn used_blobs(folder: &BlobFolder, catalog: &ImageCatalog) -> HashSet<Digest> {
     let incoming = catalog.incoming.iter().flat_map(|list| &list.images);
     let mut used = HashSet::new();
     for image in catalog.served_images().chain(incoming) {

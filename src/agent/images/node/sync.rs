@@ -17,7 +17,7 @@ use super::NodeStore;
 use super::preload::Preloader;
 use super::sweep::{Sweeper, make_room};
 use crate::channels::{replace_if_changed, send_if_changed};
-use crate::images::catalog::{Catalog, CatalogEntry};
+use crate::images::catalog::{CatalogEntry, ImageCatalog};
 use crate::images::peers::{CopyError, Peers};
 use crate::images::record::NodeRecord;
 use crate::release::{Result, StateKind};
@@ -42,7 +42,7 @@ impl NodeStore {
     pub(super) async fn follow_catalog(&self) {
         let mut changes = self.store.changes(StateKind::ImageCatalog);
         loop {
-            if let Some(catalog) = retry_forever(|| Catalog::read(&self.store)).await {
+            if let Some(catalog) = retry_forever(|| ImageCatalog::read(&self.store)).await {
                 send_if_changed(&self.catalog, Arc::new(catalog));
             }
             _ = timeout(CHECK_INTERVAL, changes.next()).await;
@@ -76,7 +76,7 @@ impl NodeStore {
         let mut sweeper = Sweeper::default();
         let mut backoff = Retry::new(Duration::from_secs(1), Duration::from_secs(30));
         let mut warnings = WarningLog::default();
-        let mut copied = Catalog::read_copy(&self.folder).map(Arc::new);
+        let mut copied = ImageCatalog::read_copy(&self.folder).map(Arc::new);
         loop {
             let catalog = catalogs.borrow_and_update().clone();
             if copied.as_ref() != Some(&catalog) && catalog.version > 0 {
@@ -142,7 +142,7 @@ impl NodeStore {
 
     async fn run_round(
         &self,
-        catalog: &Catalog,
+        catalog: &ImageCatalog,
         mirror: SocketAddr,
         preloader: &mut Preloader,
     ) -> RoundOutcome {
@@ -187,7 +187,7 @@ impl NodeStore {
     async fn copy_entry(
         &self,
         peers: &Peers<'_>,
-        catalog: &Catalog,
+        catalog: &ImageCatalog,
         entry: &CatalogEntry,
     ) -> std::result::Result<(), CopyError> {
         for image in &entry.list.images {
@@ -204,7 +204,7 @@ impl NodeStore {
 
     fn enter_as_mirror(
         &self,
-        catalog: &Catalog,
+        catalog: &ImageCatalog,
         mirror: SocketAddr,
     ) -> std::result::Result<(), String> {
         let Some(folder) = &self.settings.runtime.hosts_folder else {

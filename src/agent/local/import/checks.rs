@@ -10,7 +10,7 @@ use super::error::BundleRejection;
 use super::options::{ImportMode, ImportOptions};
 use crate::blobs::BlobStore;
 use crate::delivered_images;
-use crate::images::Catalog;
+use crate::images::ImageCatalog;
 use crate::local::connection::{AGENT_TIMEOUT, LocalAgent};
 use crate::local::error::LocalError;
 use crate::site_status::{self, SiteStatus};
@@ -23,7 +23,7 @@ pub(super) struct SiteSnapshot {
     /// The images that earlier imports have recorded as delivered.
     pub delivered_images: Vec<Image>,
     /// What the site's image store has. It is `None` if the site has no store, and is not getting one.
-    pub image_catalog: Option<Catalog>,
+    pub image_catalog: Option<ImageCatalog>,
 }
 
 impl SiteSnapshot {
@@ -53,7 +53,7 @@ impl SiteSnapshot {
         };
         let mut image_catalog = None;
         if has_store {
-            image_catalog = Some(Catalog::read(&agent.store).await?.unwrap_or_default());
+            image_catalog = Some(ImageCatalog::read(&agent.store).await?.unwrap_or_default());
         }
         Ok(Some(Self {
             image_catalog,

@@ -16,7 +16,7 @@ use super::delivery_note::DeliveryNote;
 use super::error::{BundleRejection, ImportError};
 use super::options::ImportOptions;
 use super::store_upload::blobs_to_upload;
-use crate::images::Catalog;
+use crate::images::ImageCatalog;
 
 /// What an import will do about the bundle's images.
 pub(super) struct ImageDelivery<'a> {
@@ -213,7 +213,7 @@ impl<'a> ImageDelivery<'a> {
 async fn images_for_store(
     bundle: &Bundle,
     options: &ImportOptions,
-    catalog: Option<&Catalog>,
+    catalog: Option<&ImageCatalog>,
 ) -> Result<Option<BundledImages>, BundleRejection> {
     let Some(catalog) = catalog.filter(|_| !options.images.delivered_otherwise) else {
         return Ok(None);

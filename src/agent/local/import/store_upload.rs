@@ -19,7 +19,7 @@ use towline_model::text::{one_line, root_cause};
 use towline_model::{BlobRef, Platform};
 
 use crate::images::peers::{self, BLOB_PATH, MAX_UPLOAD_BYTES, TOKEN_HEADER};
-use crate::images::{Catalog, NodeRecord};
+use crate::images::{ImageCatalog, NodeRecord};
 use crate::local::connection::{AGENT_TIMEOUT, LocalAgent, POLL_INTERVAL};
 use crate::{release, site_status};
 
@@ -98,7 +98,7 @@ pub async fn blobs_to_upload(
 pub struct StoreUploader<'a> {
     agent: &'a LocalAgent,
     record: NodeRecord,
-    catalog: Catalog,
+    catalog: ImageCatalog,
     /// Whether requests go through the API server.
     is_proxied: bool,
 }
@@ -108,7 +108,7 @@ impl<'a> StoreUploader<'a> {
     pub async fn find(agent: &'a LocalAgent) -> Result<Self, UploadError> {
         let waiting = async {
             loop {
-                let catalog = Catalog::read(&agent.store).await?;
+                let catalog = ImageCatalog::read(&agent.store).await?;
                 let status = site_status::read_last(&agent.store).await?;
                 let leader = status.map(|status| status.instance).unwrap_or_default();
                 let record = NodeRecord::read(&agent.store, &leader).await?;
