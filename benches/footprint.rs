@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use common::anonymous_mebibytes;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use support::*;
 
 const SMALL_RELEASES: usize = 20;
@@ -128,21 +128,32 @@ fn start_peer(site: &Site) -> Daemon {
 }
 
 /// Applies the profile `all`, which has Kyverno and the small releases, with drift detection.
-/// The small releases run `images`, if there are any.
+/// The small releases name `images`, if there are any.
 fn apply_profile(hub: &Hub, site: &Site, images: &[String]) {
     hub.push(&std::fs::read(corpus_path("charts/kyverno-3.2.5.tgz")).unwrap());
     let mut entries: Vec<_> = (0..SMALL_RELEASES)
         .map(|number| {
-            let values = images
-                .get(number)
-                .map_or(json!({}), |image| json!({"image": image}));
-            site.chart_entry("app", "1.0.0", &format!("small-{number}"), &values)
+            let name = format!("small-{number}");
+            let values = match images.get(number) {
+                Some(image) => json!({"extra": [pod_template(&name, image).to_string()]}),
+                None => json!({}),
+            };
+            site.chart_entry("app", "1.0.0", &name, &values)
         })
         .collect();
     entries.push(site.chart_entry("kyverno", "3.2.5", "kyverno", &json!({})));
     let mut all = profile("all", &entries);
     all["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     hub.apply(&all);
+}
+
+fn pod_template(name: &str, image: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PodTemplate",
+        "metadata": {"name": name},
+        "template": {"spec": {"containers": [{"name": "app", "image": image}]}},
+    })
 }
 
 fn start_agent(hub: &Hub, site: &Site, instance: &str) -> Daemon {

@@ -266,7 +266,12 @@ fn a_registry_is_copied_with_its_secret(management: &Management, hub: &Hub) {
     management.apply(towline_manifest("Registry", "own", &spec));
     management.await_reason("registries own", "Stored");
     assert_eq!(hub.get("registry own")["spec"], spec);
-    assert_contains(hub.run("get secrets -n shops").ok(), "images");
+    let secrets = || hub.run("get secrets -n shops").ok();
+    assert_contains(secrets(), "images");
+
+    management.kubectl("delete registries own");
+    eventually(secrets, |listing| !listing.contains("images"));
+    assert!(hub.items("registries").is_empty());
 }
 
 fn labels_pass_both_ways(management: &Management, hub: &Hub) {

@@ -5,6 +5,9 @@ use serde_json::json;
 use super::{PAYLOAD_BYTES, Shop, await_served, till};
 use crate::support::*;
 
+/// This is more than an image's manifests and configuration take.
+const DOCUMENTS_BYTES: u64 = 10_000;
+
 #[test]
 fn a_slow_transfer_shows_its_bytes_and_resumes_on_another_node_after_a_kill() {
     let shop = Shop::start();
@@ -55,9 +58,11 @@ fn a_slow_transfer_shows_its_bytes_and_resumes_on_another_node_after_a_kill() {
     standby.await_log("the agent has started, and leads");
     let restarted = shop.start_agent(&link.url(), &mirrors[0], &slow);
     restarted.await_log("serving images");
+    let sent_before = shop.hub.metric("image_bytes_sent_total");
     link.reset();
     shop.hub.wait("profile/till", "healthy");
-    assert!(shop.hub.metric("image_bytes_sent_total") < PAYLOAD_BYTES as u64 * 11 / 10);
+    let sent = shop.hub.metric("image_bytes_sent_total") - sent_before;
+    assert!(sent < bytes("leftBytes") + DOCUMENTS_BYTES, "{sent}");
     await_served(&mirrors[0], image, "large");
 }
 
