@@ -6,12 +6,11 @@ use anyhow::Context;
 use indicatif::DecimalBytes;
 use serde_json::{Value, json};
 use towline_agent::local::import::verify_bundle;
-use towline_link::bundle::{
-    Bundle, ImageGaps, LOCKED_KEY_PATH, ReleaseListing, blob_path, chart_path,
-};
+use towline_link::bundle::{Bundle, ImageGaps, LOCKED_KEY_PATH, ReleaseListing, chart_path};
 use towline_link::trust::BundleKey;
-use towline_model::{Image, TOWLINE_API_VERSION};
+use towline_model::TOWLINE_API_VERSION;
 
+use super::listed_images::{ListedImage, list_images};
 use crate::cli::input::files::{open_bundle, read_bundle_key};
 use crate::cli::output::{
     DocumentFormat, TerminalProgress, facts, print, print_document, table, warn,
@@ -30,16 +29,10 @@ pub struct InspectBundleArgs {
 /// A bundle whose content has been verified.
 struct InspectedBundle {
     bundle: Bundle,
+    images: Vec<ListedImage>,
     gaps: ImageGaps,
     /// Whether its signer was checked against `--key`.
     is_trusted: bool,
-}
-
-/// How much of an image is in the bundle. The site has the rest already.
-#[derive(Default)]
-struct IncludedBlobs {
-    count: usize,
-    bytes: u64,
 }
 
 pub fn run(args: &InspectBundleArgs) -> anyhow::Result<()> {
@@ -63,6 +56,7 @@ fn inspect(path: &Path, key: Option<BundleKey>) -> anyhow::Result<InspectedBundl
     }
 
     Ok(InspectedBundle {
+        images: list_images(&bundle)?,
         gaps: bundle.gaps()?,
         bundle,
         is_trusted: key.is_some(),
@@ -77,25 +71,10 @@ impl InspectedBundle {
         self.bundle.locate(&chart_path(chart.digest)).is_some()
     }
 
-    fn included_blobs(&self, image: &Image) -> IncludedBlobs {
-        let mut included = IncludedBlobs::default();
-        for &digest in &image.blobs {
-            if let Some((_offset, size)) = self.bundle.locate(&blob_path(digest)) {
-                included.count += 1;
-                included.bytes += size;
-            }
-        }
-        included
-    }
-
     fn to_json(&self) -> Value {
         let manifest = &self.bundle.signed.manifest;
         let releases = manifest.releases.iter().map(|one| self.release_json(one));
-        let images = manifest
-            .contents
-            .images
-            .iter()
-            .map(|one| self.image_json(one));
+        let images = self.images.iter().map(ListedImage::to_json);
         json!({
             "apiVersion": TOWLINE_API_VERSION,
             "kind": "Bundle",
@@ -125,17 +104,6 @@ impl InspectedBundle {
         })
     }
 
-    fn image_json(&self, image: &Image) -> Value {
-        let included = self.included_blobs(image);
-        json!({
-            "name": image.name,
-            "digest": image.manifests.first().map(|manifest| manifest.digest),
-            "blobs": image.blobs.len(),
-            "blobsIncluded": included.count,
-            "bytesIncluded": included.bytes,
-        })
-    }
-
     fn to_text(&self) -> String {
         let manifest = &self.bundle.signed.manifest;
         let mut sections = vec![self.summary()];
@@ -145,8 +113,7 @@ impl InspectedBundle {
             sections.push(table(&["RELEASE", "PROFILE", "CHART", "CONTENT"], rows));
         }
 
-        let images = manifest.contents.images.iter();
-        let mut image_rows: Vec<_> = images.map(|image| self.image_row(image)).collect();
+        let mut image_rows: Vec<_> = self.images.iter().map(ListedImage::to_row).collect();
         for name in &self.gaps.excluded {
             image_rows.push(vec![name.clone(), "left out on request".to_owned()]);
         }
@@ -205,18 +172,5 @@ impl InspectedBundle {
             chart,
             content.to_owned(),
         ]
-    }
-
-    fn image_row(&self, image: &Image) -> Vec<String> {
-        let included = self.included_blobs(image);
-        let size = DecimalBytes(included.bytes);
-        let content = if included.count == 0 {
-            "at the site".to_owned()
-        } else if included.count == image.blobs.len() {
-            format!("included, {size}")
-        } else {
-            format!("{size} included, the rest at the site")
-        };
-        vec![image.name.clone(), content]
     }
 }

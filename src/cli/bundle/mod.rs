@@ -7,6 +7,7 @@
 mod create;
 mod import;
 mod inspect;
+mod listed_images;
 mod receipt;
 mod receipt_batch;
 mod receipt_files;

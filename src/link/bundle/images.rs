@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use towline_model::{BlobRef, Image, LayerDelta, PinnedImage, ReleaseImages};
 
+use super::error::BundleError;
+use super::layout::IMAGES_PATH;
 use super::manifest::BundleContents;
+use super::reader::Bundle;
 
 /// The contents of `towline/images.json`. A site that has no image store ignores it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +42,15 @@ impl BundledImages {
     pub fn all(&self) -> impl Iterator<Item = &PinnedImage> {
         let of_releases = self.releases.iter().flat_map(|list| &list.images);
         of_releases.chain(&self.extras)
+    }
+}
+
+impl Bundle {
+    /// Reads the list of the bundle's images that is meant for a site's store.
+    pub fn images_for_store(&self) -> Result<BundledImages, BundleError> {
+        let part = self.read(IMAGES_PATH)?;
+        BundledImages::decode(part.as_deref(), &self.signed.manifest.contents)
+            .map_err(|_| BundleError::Damaged(format!("{IMAGES_PATH} cannot be read")))
     }
 }
 

@@ -131,6 +131,10 @@ fn a_fleet_of_ships_gets_its_images_and_then_deltas() {
     assert!(sent < PAYLOAD_BYTES * 3 / 2, "{sent}");
     assert!(!harbour.bundle_has("ship-2", &Registry::arm64_layer()));
     assert_eq!(harbour.path("out").read_dir().unwrap().count(), 2);
+    let inspect = || harbour.at_hub("bundle inspect out/ship-1.tar").ok();
+    assert_contains(inspect(), "shop/till:1  included, 1.10 MB");
+    let preview = harbour.at_site(&ships[0].site, "bundle import ./out/ship-1.tar --dry-run");
+    assert_contains(preview.ok(), "shop/till:1");
     for ship in ships {
         harbour.import(ship);
         assert_eq!(ship.mirror.pull(&till("1")).unwrap(), "first");
@@ -147,6 +151,7 @@ fn a_fleet_of_ships_gets_its_images_and_then_deltas() {
         harbour.import(ships[0]);
         assert_eq!(ships[0].mirror.pull(&till(tag)).unwrap(), greeting);
     }
+    assert_contains(inspect(), "included, with deltas");
     harbour.import(ships[0]);
     assert_eq!(shop.fetches_of(&shop.base), 1);
 

@@ -167,16 +167,9 @@ fn two_nodes_get_their_images_over_the_link_and_go_on_without_it() {
             "install towline agent-chart --create-namespace --wait \
              --set {IMAGE_VALUES},{values},images.enabled=true,images.keepFreePercent=0"
         ));
-        supply.release("1");
+        let images = supply.release("1");
         supply.hub.wait("profile/shop", "healthy");
         supply.await_log("deployment/pinned", "pinned 1");
-
-        let bytes_before = supply.hub.metric("image_bytes_sent_total");
-        let images = supply.release("2");
-        supply.hub.wait("profile/shop", "healthy");
-        let bytes = supply.hub.metric("image_bytes_sent_total") - bytes_before;
-        assert!(bytes < PAYLOAD_BYTES as u64 / 20, "{bytes}");
-        supply.assert_upgraded_by_delta();
 
         // An image that no Registry offers and no node can pull stops no pod.
         supply.run("delete registry ours");
@@ -187,12 +180,19 @@ fn two_nodes_get_their_images_over_the_link_and_go_on_without_it() {
         supply
             .hub
             .await_failure("shop", "and the node cannot pull it itself");
-        supply.await_log("deployment/tagged", "tagged 2");
+        supply.await_log("deployment/tagged", "tagged 1");
         supply.hub.apply(&json!([
             supply.registry(),
             chart_profile("shop", "1.0.0", "shop", "apps", &images)
         ]));
         supply.hub.await_state("shop", "Applied");
+
+        let bytes_before = supply.hub.metric("image_bytes_sent_total");
+        let images = supply.release("2");
+        supply.hub.wait("profile/shop", "healthy");
+        let bytes = supply.hub.metric("image_bytes_sent_total") - bytes_before;
+        assert!(bytes < PAYLOAD_BYTES as u64 / 20, "{bytes}");
+        supply.assert_upgraded_by_delta();
 
         // A new agent shares each node's folder and ports with the one that it replaces.
         nodes.helm("upgrade towline agent-chart --reuse-values --set image.tag=v2 --wait");

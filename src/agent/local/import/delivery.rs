@@ -7,7 +7,7 @@ use std::path::Path;
 
 use towline_artifacts::images::{self, PushPlan, Registries};
 use towline_artifacts::{OutputFile, Progress, Transfer};
-use towline_link::bundle::{self, Bundle, BundledImages, IMAGES_PATH, pinned};
+use towline_link::bundle::{self, Bundle, BundledImages, pinned};
 use towline_model::Image;
 use towline_model::text::counted;
 
@@ -15,6 +15,7 @@ use super::checks::SiteSnapshot;
 use super::delivery_note::DeliveryNote;
 use super::error::{BundleRejection, ImportError};
 use super::options::ImportOptions;
+use super::preview::PreviewedImage;
 use super::store_upload::blobs_to_upload;
 use crate::images::ImageCatalog;
 
@@ -108,9 +109,22 @@ impl<'a> ImageDelivery<'a> {
         })
     }
 
-    /// Returns whether no earlier import has recorded `image` as delivered.
-    pub fn is_new(&self, image: &Image) -> bool {
-        self.new_images.contains(&image)
+    /// Lists the images that the import delivers, or leaves to the site.
+    pub fn preview(&self, catalog: Option<&ImageCatalog>) -> Vec<PreviewedImage<'_>> {
+        let listed = self.all_images().iter().map(|image| PreviewedImage {
+            name: &image.name,
+            is_new: self.new_images.contains(&image),
+        });
+        let mut previewed: Vec<_> = listed.collect();
+        for image in self.for_store.iter().flat_map(BundledImages::all) {
+            if previewed.iter().all(|one| one.name != image.name) {
+                previewed.push(PreviewedImage {
+                    name: &image.name,
+                    is_new: !catalog.is_some_and(|catalog| catalog.has_image(image)),
+                });
+            }
+        }
+        previewed
     }
 
     /// Returns how many bytes will go to the registry, or `None` if there is no push.
@@ -218,10 +232,7 @@ async fn images_for_store(
     let Some(catalog) = catalog.filter(|_| !options.images.delivered_otherwise) else {
         return Ok(None);
     };
-    let listing = bundle.read(IMAGES_PATH)?;
-    let contents = &bundle.signed.manifest.contents;
-    let images = BundledImages::decode(listing.as_deref(), contents)
-        .map_err(|_| bundle::BundleError::Damaged(format!("{IMAGES_PATH} cannot be read")))?;
+    let images = bundle.images_for_store()?;
     // This fails for a bundle that was made for other platforms.
     blobs_to_upload(bundle, &images, &catalog.platforms).await?;
     Ok(Some(images))

@@ -2,9 +2,9 @@
 //!
 //! Every check comes before the first change, and every change can be repeated, so an import that
 //! was interrupted is simply run again. [`CheckedImport::check`] makes the checks, with `checks`
-//! and `delivery`. [`CheckedImport::run`] then delivers the images, with `store_upload` if
-//! the site has a store, and `hand_over` gives the
-//! assignment and the charts to the agent, which verifies them once more.
+//! and `delivery`. [`CheckedImport::run`] then delivers the images, with `store_upload` if the site
+//! has a store. `hand_over` gives the assignment and the charts to the agent, which verifies them
+//! once more.
 
 mod checks;
 mod delivery;
@@ -103,14 +103,14 @@ impl<'a> CheckedImport<'a> {
             let status = at_site.map(|(_, status)| status);
             (&listing.key, ImportEffect::of(listing, status))
         });
-        let images = manifest.contents.images.iter().map(|image| PreviewedImage {
-            name: &image.name,
-            is_new: self.images.is_new(image),
-        });
+        let catalog = self
+            .site
+            .as_ref()
+            .and_then(|site| site.image_catalog.as_ref());
         ImportPreview {
             stored_counter: site_status.map_or(0, |status| status.assignment.counter),
             releases: releases.collect(),
-            images: images.collect(),
+            images: self.images.preview(catalog),
             push_bytes: self.images.push_bytes(),
         }
     }
