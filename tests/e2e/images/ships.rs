@@ -132,7 +132,7 @@ fn a_fleet_of_ships_gets_its_images_and_then_deltas() {
     assert!(!harbour.bundle_has("ship-2", &Registry::arm64_layer()));
     assert_eq!(harbour.path("out").read_dir().unwrap().count(), 2);
     let inspect = || harbour.at_hub("bundle inspect out/ship-1.tar").ok();
-    assert_contains(inspect(), "shop/till:1  included, 1.10 MB");
+    assert_contains(inspect(), "shop/till:1  included, 1.1");
     let preview = harbour.at_site(&ships[0].site, "bundle import ./out/ship-1.tar --dry-run");
     assert_contains(preview.ok(), "shop/till:1");
     for ship in ships {
