@@ -112,6 +112,8 @@ impl AgentService for BareService {
     type FetchChartStream = ReplyStream<FetchChartResponse>;
     type FetchPreviewStream = ReplyStream<FetchPreviewResponse>;
     type CarryTunnelStream = ReplyStream<CarryTunnelResponse>;
+    type TransferImagesStream = ReplyStream<TransferImagesResponse>;
+    type WatchImageRulesStream = ReplyStream<WatchImageRulesResponse>;
 
     async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
         let broadcast = self.0.clone();
@@ -151,6 +153,20 @@ impl AgentService for BareService {
         _: Request<Streaming<CarryTunnelRequest>>,
     ) -> Reply<Self::CarryTunnelStream> {
         Err(Status::not_found("it has no tunnels"))
+    }
+
+    async fn transfer_images(
+        &self,
+        _: Request<Streaming<TransferImagesRequest>>,
+    ) -> Reply<Self::TransferImagesStream> {
+        Err(Status::not_found("it has no images"))
+    }
+
+    async fn watch_image_rules(
+        &self,
+        _: Request<WatchImageRulesRequest>,
+    ) -> Reply<Self::WatchImageRulesStream> {
+        Err(Status::not_found("it has no images"))
     }
 }
 

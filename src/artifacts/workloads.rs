@@ -163,7 +163,8 @@ pub(crate) async fn find_by_release(
             None => Vec::new(),
         };
         for release in same_chart {
-            match images::find_in_release(release, &archive, &cluster).await {
+            match images::find_in_release(release, &archive, &cluster, images::TestHooks::All).await
+            {
                 Ok(found) => _ = findings.insert(release.key.clone(), found),
                 Err(error) => return Err(redacted_error(error, release, options)),
             }

@@ -91,6 +91,14 @@ pub struct StoreHoldings {
     pub blobs: Vec<Digest>,
 }
 
+impl StoreHoldings {
+    /// Returns a digest that tells these holdings from those of another receipt.
+    pub fn digest(&self) -> Digest {
+        let manifests: String = self.manifests.iter().map(Digest::to_string).collect();
+        Digest::of(manifests.as_bytes())
+    }
+}
+
 /// How many bytes of a release's images have arrived.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

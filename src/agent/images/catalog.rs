@@ -16,6 +16,7 @@ pub const CATALOG_SECRET: &str = "towline.images";
 /// Each node keeps a copy, so that it can serve before the API server is up.
 const CATALOG_FILE: &str = "catalog.json";
 const MAX_IMAGES_NAMED: usize = 3;
+const MAX_RECEIPTS: usize = 3;
 
 /// The content of the Secret `towline.images`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,8 +38,16 @@ pub struct ImageCatalog {
     pub extras: Vec<PinnedImage>,
     /// What `extras` was before it last changed.
     pub earlier_extras: Vec<PinnedImage>,
-    /// The images that the last receipt listed. A bundle that is on its way may rely on them.
-    pub receipted: Vec<PinnedImage>,
+    /// The receipts that a bundle may still be made from, oldest first.
+    pub receipts: Vec<ReceiptImages>,
+}
+
+/// The images that one receipt has listed. A bundle that is made from it relies on them.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReceiptImages {
+    /// The digest of the receipt's holdings.
+    holdings: Digest,
+    images: Vec<PinnedImage>,
 }
 
 /// The images of one generation of a release.
@@ -85,14 +94,16 @@ impl CatalogEntry {
     pub fn describe_omissions(&self) -> String {
         let mut sentences = self.warnings.clone();
         if !self.uncovered.is_empty() {
-            let names = list_at_most(self.uncovered.iter(), MAX_IMAGES_NAMED);
-            sentences.insert(
-                0,
-                format!("no Registry offers {names}, which the nodes pull themselves"),
-            );
+            sentences.insert(0, describe_unoffered(&self.uncovered));
         }
         sentences.join("; ")
     }
+}
+
+/// Says for a release's status that the store will not get these images.
+pub fn describe_unoffered(names: &[String]) -> String {
+    let names = list_at_most(names.iter(), MAX_IMAGES_NAMED);
+    format!("no Registry offers {names}, which the nodes pull themselves")
 }
 
 impl ImageCatalog {
@@ -212,10 +223,38 @@ impl ImageCatalog {
         });
     }
 
+    /// Keeps the store's own images for the sake of a receipt with these `holdings`.
+    pub fn keep_for_receipt(&mut self, holdings: Digest) {
+        if self.receipts.iter().any(|one| one.holdings == holdings) {
+            return;
+        }
+        let mut images: Vec<PinnedImage> = Vec::new();
+        for image in self.own_images() {
+            if !images.contains(image) {
+                images.push(image.clone());
+            }
+        }
+        self.receipts.push(ReceiptImages { holdings, images });
+        // If the receipts are getting lost, the oldest is the one that the hub has.
+        if self.receipts.len() > MAX_RECEIPTS {
+            self.receipts.remove(1);
+        }
+    }
+
+    /// Forgets the receipts before the one with these `holdings`, which the hub is known to have.
+    pub fn drop_receipts_before(&mut self, holdings: Digest) {
+        let found = self
+            .receipts
+            .iter()
+            .position(|one| one.holdings == holdings);
+        self.receipts.drain(..found.unwrap_or(0));
+    }
+
     /// Returns the images that are served. If several have one name, the first is meant by it: that
     /// of the last deployment, or else the oldest, so that a tag moves only with an upgrade.
     pub fn served_images(&self) -> impl Iterator<Item = &PinnedImage> {
-        self.own_images().chain(&self.receipted)
+        let of_receipts = self.receipts.iter().flat_map(|receipt| &receipt.images);
+        self.own_images().chain(of_receipts)
     }
 
     /// Like [`Self::served_images`], without those that are kept only for the sake of a receipt.
@@ -241,7 +280,17 @@ impl ImageCatalog {
             })
         });
         // The tag in `app:1@sha256:…` is only a comment, which nothing has checked.
-        named.min_by_key(|image| image.is_named_by_digest())
+        let found = named.min_by_key(|image| image.is_named_by_digest());
+        found.filter(|image| !self.is_left_to_nodes(&image.name))
+    }
+
+    /// Whether a deployed release has this name and no content for it. What the store has under
+    /// the name is then from an earlier version, and may not be what the name means today.
+    fn is_left_to_nodes(&self, name: &str) -> bool {
+        let deployed = || self.entries.iter().filter(|one| one.active_since.is_some());
+        let mut uncovered = deployed().flat_map(|entry| &entry.uncovered);
+        let mut carried = deployed().flat_map(|entry| &entry.list.images);
+        uncovered.any(|one| one == name) && !carried.any(|image| image.name == name)
     }
 
     /// Whether the site has this content under this name, for whichever platforms.
@@ -359,5 +408,13 @@ mod tests {
             catalog.activate(&key(), generation);
             assert_eq!(meant(&catalog, None), Some(generation));
         }
+
+        // The store does not stand in for a registry with the bytes of an earlier version.
+        let mut uncovered = catalog_of(&[4]).entries.remove(0);
+        uncovered.uncovered = vec![uncovered.list.images.remove(0).name];
+        catalog.insert(uncovered);
+        assert_eq!(meant(&catalog, None), Some(2));
+        catalog.activate(&key(), 4);
+        assert_eq!(meant(&catalog, None), None);
     }
 }

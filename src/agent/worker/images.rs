@@ -88,7 +88,7 @@ impl Reconciler<'_> {
             return false;
         }
         let advice = format!(
-            "; to go on without them, run `towline unblock {} --cluster {} --skip-checks`",
+            "; to go on all the same, run `towline unblock {} --cluster {} --skip-checks`",
             self.key, self.context.cluster
         );
         self.status

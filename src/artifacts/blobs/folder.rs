@@ -51,19 +51,23 @@ pub struct FolderEntry {
 }
 
 impl BlobFolder {
-    /// Creates the folder if need be. Only its owner can read it, since images may be private.
+    /// Creates the folder if need be.
     pub fn open(root: &Path, limits: FolderLimits) -> io::Result<Self> {
-        for name in [WHOLE_FOLDER, PARTIAL_FOLDER] {
-            let mut builder = DirBuilder::new();
-            builder
-                .recursive(true)
-                .mode(0o700)
-                .create(root.join(name))?;
-        }
-        Ok(Self {
+        let folder = Self {
             root: root.into(),
             limits,
-        })
+        };
+        folder.create_folders()?;
+        Ok(folder)
+    }
+
+    /// This is repeated before each use, since people empty a full disk by hand. Only the owner can
+    /// read the folders, as images may be private.
+    fn create_folders(&self) -> io::Result<()> {
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(0o700);
+        builder.create(self.root.join(WHOLE_FOLDER))?;
+        builder.create(self.root.join(PARTIAL_FOLDER))
     }
 
     pub fn root(&self) -> &Path {
@@ -135,6 +139,7 @@ impl BlobFolder {
 
     /// Gives a file in or below the root this content, in one step.
     pub fn replace_file(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        self.create_folders()?;
         let mut file = tempfile::NamedTempFile::new_in(&self.root)?;
         file.write_all(content)?;
         file.as_file().sync_all()?;
@@ -250,6 +255,7 @@ impl BlobFolder {
     }
 
     fn list_folder(&self, name: &str) -> io::Result<Vec<FolderEntry>> {
+        self.create_folders()?;
         let mut entries = Vec::new();
         for file in fs::read_dir(self.root.join(name))? {
             entries.extend(describe_file(&file?));

@@ -34,8 +34,8 @@ pub struct HubImages {
     pub parts: BTreeMap<String, BundlePart>,
     /// The names that the hub has looked up, and found to be nothing that the site needs.
     pub dismissed: BTreeSet<String>,
-    /// The containers' images that the hub does not offer, unless their names are secret.
-    pub uncovered: BTreeSet<String>,
+    /// By release, the containers' images that the hub does not offer, unless their names are secret.
+    pub uncovered: BTreeMap<String, Vec<String>>,
 }
 
 /// Asks the hub on behalf of one cluster.
@@ -67,7 +67,11 @@ impl HubPuller<'_> {
             ListOutcome::Unrendered(cause) => return Ok(Some(cause)),
         };
         pulled.dismissed.extend(list.dismissed);
-        pulled.uncovered.extend(list.uncovered);
+        if !list.uncovered.is_empty() {
+            pulled
+                .uncovered
+                .insert(release.key.to_string(), list.uncovered);
+        }
         for warning in &list.warnings {
             self.progress.warn(&format!("{}: {warning}", release.key));
         }
@@ -149,6 +153,7 @@ impl HubPuller<'_> {
             key: Some((&release.key).into()),
             generation: release.generation,
             platforms: self.platforms.iter().map(ToString::to_string).collect(),
+            skips_unavailable: false,
             excluded: self.excluded.to_vec(),
         };
         let mut cluster = self.cluster.to_string();

@@ -83,6 +83,12 @@ impl BundleMaker<'_> {
         let mut for_store =
             list_for_store(site.assignment, &from_hub, &gathered.images, &by_release);
         for_store.is_exhaustive = options.images.search_releases;
+        if let Some(store) = &site.at_site.store {
+            for_store.based_on = Some(store.digest());
+            if !for_store.is_exhaustive {
+                for_store.uncovered.clone_from(&from_hub.uncovered);
+            }
+        }
         Ok(ChosenImages {
             from_hub,
             from_registries: gathered.images,
@@ -133,7 +139,7 @@ impl BundleMaker<'_> {
             }
         }
         if !searches_itself && site.at_site.store.is_some() {
-            for image in &pulled.uncovered {
+            for image in BTreeSet::from_iter(pulled.uncovered.values().flatten()) {
                 let warning = format!("no Registry offers {image}, so only --images adds it");
                 self.progress.warn(&warning);
             }

@@ -70,7 +70,7 @@ impl PartSources {
             self.in_memory
                 .insert(GAPS_PATH.to_owned(), serde_json::to_vec(&chosen.gaps)?);
         }
-        if chosen.for_store.all().next().is_some() {
+        if chosen.for_store.all().next().is_some() || at_site.store.is_some() {
             let listed = &chosen.for_store;
             self.in_memory
                 .insert(IMAGES_PATH.to_owned(), serde_json::to_vec(listed)?);

@@ -34,4 +34,4 @@ pub use name::{InvalidImageName, agent_chart_values, normalised};
 pub use pull::{ImageMirror, ImageResolver, InvalidImageMirror, ResolvedImages};
 pub use push::{InvalidRegistryUrl, PushPlan, TargetRegistry};
 pub use registry::{Registries, RegistryError, RegistryFailure};
-pub use render::{RenderError, find_in_release};
+pub use render::{RenderError, TestHooks, find_in_release};

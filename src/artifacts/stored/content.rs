@@ -79,6 +79,15 @@ fn blob_of(descriptor: &Descriptor, manifest: &Manifest) -> Result<BlobRef, Blob
 }
 
 impl PlatformImage {
+    /// Whether none of the `wanted` platforms can run it. An artifact that pods mount names no
+    /// platform, and suits all.
+    pub fn is_for_others(&self, wanted: &[Platform]) -> bool {
+        let Platform {
+            os, architecture, ..
+        } = &self.platform;
+        !os.is_empty() && !architecture.is_empty() && !self.platform.is_among(wanted)
+    }
+
     /// Joins a manifest with its configuration.
     pub fn of(manifest: &Manifest, config: &[u8]) -> Result<Self, BlobError> {
         // Registries also hold artifacts that pods mount, and their configuration can be anything.

@@ -19,6 +19,15 @@ pub struct PlatformMissing {
     wanted: String,
 }
 
+impl PlatformMissing {
+    pub fn new(image: &PinnedImage, wanted: &[Platform]) -> Self {
+        Self {
+            image: image.name.clone(),
+            wanted: list_at_most(wanted.iter(), MAX_PLATFORMS_NAMED),
+        }
+    }
+}
+
 /// Returns the image with only the `wanted` platforms, or `None` if the site has no use for it.
 /// `read` gives a manifest, and is not asked for one that is left out.
 pub async fn for_platforms<E, F>(
@@ -51,9 +60,7 @@ where
     }
 
     if !has_build && has_linux && image.is_declared {
-        let wanted = list_at_most(wanted.iter(), MAX_PLATFORMS_NAMED);
-        let image = image.name.clone();
-        return Err(PlatformMissing { image, wanted }.into());
+        return Err(PlatformMissing::new(image, wanted).into());
     }
     Ok(has_build.then(|| PinnedImage {
         manifests,

@@ -177,10 +177,11 @@ async fn create_for_fleet(client: &mut HubClient, args: CreateBundleArgs) -> any
 fn report(bundle: &CreatedBundle, path: &Path) {
     let manifest = &bundle.manifest;
     if !manifest.encrypted {
-        warn(
-            "its values are not encrypted, since the hub has no receipt from the site yet; see \
-             --passphrase-file",
-        );
+        warn(format!(
+            "the values for {} are not encrypted, since the hub has no receipt from the site yet; \
+             see --passphrase-file",
+            manifest.cluster
+        ));
     }
     say(format!(
         "wrote assignment {} of {} to {}: {}, {}, {} of content",

@@ -29,7 +29,7 @@ pub enum BundleCommand {
     /// Print the public key that signs this hub's bundles, for the agent's --bundle-key
     Key(BundleKeyArgs),
     /// Write a cluster's signed assignment and charts, and perhaps its images
-    Create(CreateBundleArgs),
+    Create(Box<CreateBundleArgs>),
     /// List and verify what a bundle holds; needs no hub and no cluster
     Inspect(InspectBundleArgs),
     /// At a site: verify a bundle, deliver its images and hand it to the agent
@@ -50,7 +50,7 @@ pub struct BundleKeyArgs {
 pub fn run(command: BundleCommand, hub: &HubAccessArgs) -> anyhow::Result<()> {
     match command {
         BundleCommand::Key(args) => block_on(print_key(&hub.address()?, args)),
-        BundleCommand::Create(args) => block_on(create::run(&hub.address()?, args)),
+        BundleCommand::Create(args) => block_on(create::run(&hub.address()?, *args)),
         BundleCommand::Inspect(args) => inspect::run(&args),
         BundleCommand::Import(args) => block_on(import::run(&args)),
         BundleCommand::Receipt(args) => block_on(receipt::write(args)),

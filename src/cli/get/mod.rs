@@ -157,6 +157,8 @@ fn nothing_found_message(query: &ListQuery) -> String {
         "no entries found".to_owned()
     } else if query.only_problems {
         "no problems found".to_owned()
+    } else if query.kind == ObjectKind::Registry {
+        "no registries found".to_owned()
     } else {
         format!("no {}s found", query.kind.name())
     }

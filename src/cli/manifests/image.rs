@@ -13,7 +13,7 @@ use towline_link::wire::v1::{
 use towline_model::BlobRef;
 use towline_model::text::format_bytes;
 
-use crate::cli::output::{TerminalProgress, print, say, table_without_headings, warn};
+use crate::cli::output::{TerminalProgress, print, say, table, warn};
 
 const PIECE_BYTES: u64 = 4 << 20;
 
@@ -30,7 +30,7 @@ pub enum ImageCommand {
     },
     /// List the pushed images
     List,
-    /// Forget pushed images; each stays for as long as a profile's revision has it
+    /// Forget pushed images; sites keep those that they have, and no other site gets them
     Delete {
         #[arg(value_name = "NAME", required = true, value_parser = normalised)]
         names: Vec<String>,
@@ -137,5 +137,5 @@ async fn list(client: &mut HubClient) -> anyhow::Result<()> {
     let rows = images
         .into_iter()
         .map(|one| vec![one.name, one.digest, format_bytes(one.size)]);
-    print(table_without_headings(rows.collect::<Vec<_>>()))
+    print(table(&["NAME", "DIGEST", "SIZE"], rows))
 }

@@ -162,7 +162,10 @@ pub async fn delete(
     let name = parse_name(&request.name)?;
     let mut change = hub.reconciler.begin().await?;
     if !change.tx.delete_object::<PushedImage>(&name).await? {
-        return Err(CommandError::not_found("pushed image", &name, []).into());
+        return Err(CommandError::NotFound(format!(
+            "no image {name} has been pushed; `towline image list` lists those that have"
+        ))
+        .into());
     }
     change.commit_as(operator, "image delete", &name).await?;
     Ok(DeletePushedImageResponse {})

@@ -10,7 +10,7 @@ use towline_model::{
 /// Why a command about clusters, charts, rollouts, tokens, operators or CAs is refused.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum CommandError {
-    /// Make this with [`CommandError::not_found`].
+    /// For a kind that `towline get` lists, make this with [`CommandError::not_found`].
     #[error("{0}")]
     NotFound(String),
     #[error("the cluster {name} exists; it can be sent bundles as it is")]

@@ -7,8 +7,13 @@ use towline_model::{ClusterName, Digest, ReleaseKey};
 /// Why a transfer of images ends, or why a command about them is refused.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ImageError {
-    #[error("the hub cannot get {image}: {cause}")]
-    Unavailable { image: String, cause: FetchError },
+    /// `mirror` names the Registry that has sent the hub elsewhere than the image's name says.
+    #[error("the hub cannot get {image}: {cause}{}", mention_mirror(mirror.as_deref()))]
+    Unavailable {
+        image: String,
+        cause: FetchError,
+        mirror: Option<String>,
+    },
     #[error("cannot store {image}: {cause}")]
     NotStored { image: String, cause: FetchError },
     #[error(transparent)]
@@ -29,6 +34,11 @@ pub enum ImageError {
     UnexpectedRequest,
     #[error("the request is over the limit of {limit} {what}")]
     RequestTooLarge { what: &'static str, limit: usize },
+}
+
+fn mention_mirror(registry: Option<&str>) -> String {
+    let mention = |name| format!("; it has asked the mirror of registry/{name}");
+    registry.map(mention).unwrap_or_default()
 }
 
 /// Why one image is not in the hub's store. Sites read these, so none holds a login or a URL.
@@ -58,6 +68,8 @@ pub enum FetchError {
     TooManyManifests { limit: usize },
     #[error("the hub's store lacks {0}")]
     Missing(Digest),
+    #[error("the hub's own disk has no room for it")]
+    NoRoom,
     #[error("the hub's bucket cannot be used; the hub's log says why")]
     Bucket,
     /// Holds the cause.
@@ -91,6 +103,10 @@ impl From<BlobError> for FetchError {
     fn from(error: BlobError) -> Self {
         match error {
             BlobError::Missing(digest) => Self::Missing(digest),
+            other if other.is_lack_of_room() => {
+                tracing::error!("{other}");
+                Self::NoRoom
+            }
             other => Self::Other(other.to_string()),
         }
     }

@@ -105,7 +105,7 @@ pub struct BlobStore {
     pub unpacking_slots: Semaphore,
     bucket: Option<Bucket>,
     /// For each blob, the lock on writing it, and when it was last found sound.
-    locks: SharedJobs<Arc<Mutex<Option<Instant>>>>,
+    locks: SharedJobs<Mutex<Option<Instant>>>,
 }
 
 impl BlobStore {
@@ -136,9 +136,7 @@ impl BlobStore {
 
     /// Waits until nothing else in this process is storing or checking the blob.
     pub async fn lock(&self, digest: Digest) -> BlobLock {
-        let job = self.locks.get(digest);
-        let checked = Arc::clone(&*job).lock_owned().await;
-        BlobLock { _job: job, checked }
+        self.locks.get(digest).lock_owned().await
     }
 
     /// Returns whether the blob is there, with that size.
@@ -240,15 +238,12 @@ impl BlobStore {
 
     /// Returns whether a blob is there and matches its digest. One that does not is deleted.
     pub async fn verify(&self, digest: Digest) -> Result<bool> {
-        let mut lock = self.lock(digest).await;
-        if lock
-            .checked
-            .is_some_and(|time| time.elapsed() < CHECK_LIFETIME)
-        {
+        let mut checked = self.lock(digest).await;
+        if checked.is_some_and(|time| time.elapsed() < CHECK_LIFETIME) {
             return Ok(true);
         }
         let is_sound = self.verify_unlocked(digest).await?;
-        *lock.checked = is_sound.then(Instant::now);
+        *checked = is_sound.then(Instant::now);
         Ok(is_sound)
     }
 
@@ -305,12 +300,8 @@ impl BlobStore {
     }
 }
 
-/// The lock on storing or checking one blob.
-pub struct BlobLock {
-    /// While this is held, the store does not forget the lock.
-    _job: Arc<Arc<Mutex<Option<Instant>>>>,
-    checked: OwnedMutexGuard<Option<Instant>>,
-}
+/// The lock on storing or checking one blob. It holds when the blob was last found sound.
+pub type BlobLock = OwnedMutexGuard<Option<Instant>>;
 
 async fn read_piece(file: File, offset: u64, length: u64) -> Result<Bytes> {
     let reading = in_background(move || {

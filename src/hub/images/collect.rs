@@ -62,7 +62,12 @@ impl Images {
         // The rules are read after the pins, so that they know every revision that has one.
         let rules = self.rules().await?;
         let mut assigned = HashSet::new();
+        // A site that is behind has older images, from which its deltas are going to start.
+        let mut lagging_profiles = HashSet::new();
         for row in self.store.cache.rows() {
+            if row.cluster.reported != row.plan.stamp {
+                lagging_profiles.extend(row.plan.shared.outline.placements.keys().cloned());
+            }
             let releases = row.plan.shared.outline.assignment.releases.iter();
             assigned.extend(releases.map(|one| rules.revision_of(&one.profile, &row).row_id()));
         }
@@ -71,10 +76,13 @@ impl Images {
         let mut unused_ids = Vec::new();
         for pins in all_pins {
             let id = pins.revision.row_id();
-            let is_restorable = rules
-                .revisions(&pins.revision.profile)
-                .contains(&pins.revision);
-            if is_restorable || assigned.contains(&id) {
+            let profile = &pins.revision.profile;
+            let kept = if lagging_profiles.contains(profile) {
+                rules.revisions_in_history(profile)
+            } else {
+                rules.revisions(profile)
+            };
+            if kept.contains(&pins.revision) || assigned.contains(&id) {
                 images.extend(pins.images.into_values());
             } else {
                 unused_ids.push(id);

@@ -71,7 +71,7 @@ impl Images {
         mut manifests: BTreeSet<Digest>,
     ) -> Result<Vec<HeldImage>> {
         let ids: Vec<_> = rules
-            .revisions(profile)
+            .revisions_in_history(profile)
             .iter()
             .map(|id| id.row_id())
             .collect();

@@ -251,7 +251,13 @@ impl ImageFetcher<'_> {
                 self.fetch_blob(as_layer, self.is_known(manifest.digest()))
                     .await?;
                 let config = self.images.blobs.read_document(config.digest).await?;
-                image.platforms.push(PlatformImage::of(&manifest, &config)?);
+                let build = PlatformImage::of(&manifest, &config)?;
+                // An image that has no index names its platform only here.
+                let has_index = !seen.is_empty();
+                has_linux |= build.platform.os == "linux";
+                if has_index || !build.is_for_others(wanted) {
+                    image.platforms.push(build);
+                }
             }
         }
 

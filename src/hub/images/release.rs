@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use tokio::sync::{OnceCell, mpsc};
-use towline_artifacts::images::{Certainty, FoundImage, FoundImages, find_in_release, normalised};
+use towline_artifacts::images::{
+    Certainty, FoundImage, FoundImages, TestHooks, find_in_release, normalised,
+};
 use towline_artifacts::registry::Reference;
 use towline_artifacts::workloads::reported_capabilities;
 use towline_link::wire;
@@ -33,6 +35,8 @@ pub struct ListRequest {
     pub generation: u64,
     pub platforms: Vec<Platform>,
     pub excluded: Vec<String>,
+    /// Whether an image that the hub cannot get is left out, so that the others still come.
+    pub skips_unavailable: bool,
 }
 
 /// The images that a cluster gets for one release.
@@ -116,6 +120,7 @@ impl Images {
                 fetched.note_uncovered(name, found);
                 continue;
             };
+            let mirror = origin.mirroring_registry();
             let wanted = WantedImage {
                 name: parsed,
                 origin,
@@ -125,15 +130,28 @@ impl Images {
             let job = self.fetch_job(&wanted);
             fetches.push(self.clone().fetch(job.clone(), wanted));
             jobs.push(job);
-            covered.push((name, found));
+            covered.push((name, found, mirror));
         }
 
         let results = tokio::select! {
             results = join_all(fetches) => results,
             never = report_progress(&jobs, progress) => match never {},
         };
-        for ((name, found), result) in covered.into_iter().zip(results) {
-            fetched.add(name, found, result)?;
+        for ((name, found, mirror), result) in covered.into_iter().zip(results) {
+            let Err(cause) = fetched.add(name, found, result) else {
+                continue;
+            };
+            let image = describe(name, found);
+            let error = ImageError::Unavailable {
+                image,
+                cause,
+                mirror,
+            };
+            if !request.skips_unavailable {
+                return Err(error.into());
+            }
+            fetched.is_partial = true;
+            fetched.warnings.insert(0, error.to_string());
         }
         Ok(ListResult::Fetched(fetched))
     }
@@ -163,7 +181,7 @@ impl Images {
             let archive = self.read_chart(&release).await?;
             let cluster = reported_capabilities(version, api_versions);
             let cluster = Arc::new(cluster.map_err(|error| Invalid(error.to_string()))?);
-            let found = find_in_release(&release, &archive, &cluster).await;
+            let found = find_in_release(&release, &archive, &cluster, TestHooks::IfRun).await;
             let with_causes = |error| format!("{:#}", anyhow::Error::new(error));
             Ok::<_, crate::error::Error>(found.map(Arc::new).map_err(with_causes))
         };
@@ -223,9 +241,8 @@ impl FetchedRelease {
         name: &str,
         found: &FoundImage,
         result: Result<Arc<FetchedImage>, FetchError>,
-    ) -> Result<(), ImageError> {
+    ) -> Result<(), FetchError> {
         let is_declared = found.certainty == Certainty::Declared;
-        let image = describe(name, found);
         match result {
             Ok(fetched) => {
                 let pinned = PinnedImage {
@@ -241,12 +258,13 @@ impl FetchedRelease {
                 self.dismissed.push(name.to_owned());
                 self.is_partial = true;
                 if found.certainty == Certainty::Likely {
+                    let image = describe(name, found);
                     let location = &found.location;
                     let warning = format!("{image}, which {location} seems to name, is left out");
                     self.warnings.push(format!("{warning}: {cause}"));
                 }
             }
-            Err(cause) => return Err(ImageError::Unavailable { image, cause }),
+            Err(cause) => return Err(cause),
         }
         Ok(())
     }

@@ -109,6 +109,15 @@ impl Images {
     }
 }
 
+impl ImageOrigin {
+    /// Returns the name of the Registry, if the image is fetched from a mirror that it names.
+    pub fn mirroring_registry(&self) -> Option<String> {
+        let registry = &self.rule.as_ref()?.registry;
+        let is_mirrored = self.pushed.is_none() && !registry.spec.mirror.is_empty();
+        is_mirrored.then(|| registry.name.to_string())
+    }
+}
+
 impl ImageRules {
     fn selecting(&self, cluster: &Cluster) -> impl Iterator<Item = &Arc<RegistryRule>> {
         let rules = self.registries.iter();
@@ -170,10 +179,19 @@ impl ImageRules {
 
     /// Returns the profile's revisions that a cluster runs or could go back to, newest first.
     pub fn revisions(&self, profile: &ProfileName) -> Vec<RevisionId> {
+        self.list_revisions(profile, false)
+    }
+
+    /// Like [`Self::revisions`], with the older ones whose images a site may still have.
+    pub fn revisions_in_history(&self, profile: &ProfileName) -> Vec<RevisionId> {
+        self.list_revisions(profile, true)
+    }
+
+    fn list_revisions(&self, profile: &ProfileName, with_older: bool) -> Vec<RevisionId> {
         let state = self.fleet.profile_state(profile).into_iter();
         let revisions = state.flat_map(|state| state.history.revisions.iter().rev());
-        let restorable = revisions.filter(|revision| revision.content.is_some());
-        let ids = restorable.map(|revision| RevisionId {
+        let chosen = revisions.filter(|revision| with_older || revision.content.is_some());
+        let ids = chosen.map(|revision| RevisionId {
             profile: profile.clone(),
             number: revision.number,
             created: revision.created,

@@ -244,6 +244,7 @@ fn decode_list_request(list: ListImages) -> Result<ListRequest> {
         generation: list.generation,
         platforms: platforms.into_iter().collect(),
         excluded: list.excluded,
+        skips_unavailable: list.skips_unavailable,
     })
 }
 

@@ -1,7 +1,9 @@
 //! The part that tells a site's image store which release needs which of a bundle's images.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
-use towline_model::{BlobRef, Image, LayerDelta, PinnedImage, ReleaseImages};
+use towline_model::{BlobRef, Digest, Image, LayerDelta, PinnedImage, ReleaseImages};
 
 use super::error::BundleError;
 use super::layout::IMAGES_PATH;
@@ -20,6 +22,10 @@ pub struct BundledImages {
     /// Whether `releases` has all their images, and not only those that the hub offers.
     #[serde(rename = "exhaustive")]
     pub is_exhaustive: bool,
+    /// By `NAMESPACE/NAME`, a release's images that the bundle lacks, since the hub offers none.
+    pub uncovered: BTreeMap<String, Vec<String>>,
+    /// The digest of the store's holdings in the receipt that the bundle was made from.
+    pub based_on: Option<Digest>,
 }
 
 impl BundledImages {

@@ -71,6 +71,9 @@ fn an_image_that_the_hub_cannot_get_is_named_with_the_cause() {
     shop.registry
         .push_index_of("shop/till", Some("arm"), &[&arm64]);
     assert_held_up(&shop, &till("arm"), "it has no build for linux/amd64");
+    let without_index = format!("{SOURCE}/shop/till@{}", arm64["digest"].as_str().unwrap());
+    let words = format!("{without_index}: it has no build for linux/amd64");
+    assert_held_up(&shop, &without_index, &words);
 
     // Something between the hub and the registry changes a layer. Nothing of it is kept.
     let registry = shop.registry.address;
@@ -97,6 +100,19 @@ fn an_image_that_the_hub_cannot_get_is_named_with_the_cause() {
     let command = message.split('`').nth_back(1).unwrap();
     shop.hub.run(command.strip_prefix("towline ").unwrap()).ok();
     eventually_eq(|| shop.running_image(), till("3"));
+
+    // The release's other images still come. Its test hook never runs, so that one is not needed.
+    shop.publish("4", "fourth");
+    let values = json!({"image": till("4"), "helper": till("gone"), "test": till("test")});
+    shop.hub.apply(&shop.named_profile("till", &values));
+    shop.hub
+        .await_failure("till", "till:gone: its registry does not have it");
+    shop.hub.run(command.strip_prefix("towline ").unwrap()).ok();
+    await_served(&mirror, &till("4"), "fourth");
+    shop.hub.await_state("till", "Applied");
+    shop.hub
+        .await_message("till", "it has asked the mirror of registry/");
+    assert!(meddler.calls("GET", "manifests/test").is_empty());
 
     // A release that the hub cannot render says so.
     shop.hub.apply(&shop.named_profile("broken", &json!({})));

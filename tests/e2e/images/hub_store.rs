@@ -100,7 +100,7 @@ fn an_offline_hub_is_given_images_and_keeps_them_until_they_are_deleted() {
         assert_eq!(mirror.pull(&till(tag)).unwrap(), greeting);
     }
     assert_eq!(hub.metric("layers_compared_total"), 1);
-    assert_eq!(hub.run("image list").ok().lines().count(), 3);
+    assert_eq!(hub.run("image list").ok().lines().count(), 4);
 
     // A deleted image stays for as long as a revision has it.
     hub.run(&format!("image delete {} {}", till("1"), till("unused")))

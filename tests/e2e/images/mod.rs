@@ -35,6 +35,16 @@ spec:
     metadata: {labels: {app: {{ .Release.Name }}, note: "{{ .Values.note }}"}}
     spec:
       containers: [{name: app, image: {{ required "give an image" .Values.image }}}]
+      {{- with .Values.helper }}
+      initContainers: [{name: helper, image: {{ . }}}]
+      {{- end }}
+{{- with .Values.test }}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: test, annotations: {helm.sh/hook: test-success}}
+spec: {containers: [{name: test, image: {{ . }}}]}
+{{- end }}
 "#;
 
 /// A hub that may fetch `source.invalid/shop/`, the registry behind that name, and one site.

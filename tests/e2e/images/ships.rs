@@ -141,15 +141,25 @@ fn a_fleet_of_ships_gets_its_images_and_then_deltas() {
     }
     harbour.return_receipts(&ships);
 
-    // The receipts name the platform and the layers. Ship 1 then imports three bundles, and sends
-    // no receipt, so each must work from what its last one listed.
-    for (tag, greeting) in [("2", "second"), ("3", "third"), ("4", "fourth")] {
+    // The receipts name the platform and the layers. Ship 1 then imports more bundles than an undo
+    // can reach, and its receipts get lost. So each must work from what the first one listed.
+    let versions = [
+        ("a", "a"),
+        ("b", "b"),
+        ("2", "second"),
+        ("3", "third"),
+        ("4", "fourth"),
+    ];
+    for (tag, greeting) in versions {
         shop.publish(tag, greeting);
         shop.hub.apply(&shop.profile(&till(tag)));
         harbour.at_hub("bundle create -l env=fv -o out").ok();
         assert!(harbour.bundle_bytes("ship-1") < PAYLOAD_BYTES / 10);
         harbour.import(ships[0]);
         assert_eq!(ships[0].mirror.pull(&till(tag)).unwrap(), greeting);
+        harbour
+            .at_site(&ships[0].site, "bundle receipt -o ./lost")
+            .ok();
     }
     assert_contains(inspect(), "included, with deltas");
     harbour.import(ships[0]);
@@ -166,10 +176,24 @@ fn a_fleet_of_ships_gets_its_images_and_then_deltas() {
     harbour.import(ships[1]);
     assert_eq!(ships[1].mirror.pull(&till("4")).unwrap(), "fourth");
 
-    // With its receipt, ship 1 has let go of all but the last two versions.
+    // A bundle shows ship 1 that its receipt has arrived, and it keeps only the last two versions.
+    harbour.import(ships[0]);
     let is_stored = |digest| ships[0].mirror.file(digest).exists();
     eventually_eq(|| is_stored(shop.layer("first").digest()), false);
     assert!(is_stored(Digest::of(&shop.layer("third").tar)));
+
+    // Someone empties its store. The status says so, and one round trip mends it.
+    for name in ["sha256", "partial"] {
+        std::fs::remove_dir_all(ships[0].mirror.folder.path().join(name)).unwrap();
+    }
+    assert_eq!(ships[0].mirror.pull(&till("4")), None);
+    let status = || harbour.at_site(&ships[0].site, "status").stdout;
+    eventually_contains(status, "store has lost part of its images");
+    harbour.return_receipts(&ships);
+    harbour.at_hub("bundle create -l env=fv -o out").ok();
+    harbour.import(ships[0]);
+    assert_eq!(ships[0].mirror.pull(&till("4")).unwrap(), "fourth");
+    eventually(status, |text| !text.contains("lost"));
 }
 
 #[test]
@@ -191,7 +215,7 @@ fn images_from_elsewhere_join_the_store_and_a_ship_without_one_is_as_before() {
     harbour.at_hub("bundle create -l env=fv -o out").ok();
     harbour
         .at_site(&plain, "bundle import ./out/ship-2.tar --wait")
-        .ok();
+        .succeeds_saying("images that only a site's image store can take");
     harbour
         .at_site(&plain, "bundle receipt -o ./receipts/ship-2.json")
         .ok();
@@ -200,6 +224,9 @@ fn images_from_elsewhere_join_the_store_and_a_ship_without_one_is_as_before() {
         .at_hub("bundle create -l env=fv -o out")
         .succeeds_saying("only --images adds it");
     assert!(!harbour.bundle_has("ship-2", &shop.base));
+    harbour.import(&ship);
+    let status = || harbour.at_site(&ship.site, "status").stdout;
+    eventually_contains(status, &format!("no Registry offers {tool}"));
 
     // With --images, the command line pulls what no Registry covers, once for both ships.
     let mirror = format!("--image-mirror {SOURCE}/other={}/other", shop.front.address);

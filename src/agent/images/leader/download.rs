@@ -80,6 +80,8 @@ pub struct Download<'a> {
     /// One of these is held while a call to the hub is open.
     pub slots: &'a Semaphore,
     pub release: &'a Release,
+    /// Whether an operator has said to go on without the images that the hub cannot get.
+    pub skips_unavailable: bool,
     pub status: StatusWriter<'a>,
 }
 
@@ -110,10 +112,6 @@ impl Download<'_> {
             backoff.wait().await;
         }
         self.status.set_image_wait(None);
-        let catalog = self.images.catalog();
-        let entry = catalog.entry(&self.release.key, self.release.generation);
-        let note = entry.map(CatalogEntry::describe_omissions);
-        self.status.set_image_note(note.unwrap_or_default());
     }
 
     async fn attempt(&self) -> Result<(), DownloadError> {
@@ -241,6 +239,7 @@ impl Download<'_> {
             generation: self.release.generation,
             platforms: self.rules.platforms.clone(),
             excluded: Vec::new(),
+            skips_unavailable: self.skips_unavailable,
         };
         let HubSource {
             mut client,

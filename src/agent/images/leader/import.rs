@@ -10,7 +10,7 @@ use towline_link::bundle::BundledImages;
 use towline_model::{Assignment, BlobRef, PinnedImage, ReleaseImages, StoreHoldings};
 
 use super::SiteImages;
-use crate::images::catalog::{CatalogEntry, ImageCatalog};
+use crate::images::catalog::{CatalogEntry, ImageCatalog, describe_unoffered};
 use crate::images::content::{is_stored, read_platforms};
 use crate::images::peers::Peers;
 use crate::release;
@@ -59,7 +59,7 @@ impl SiteImages {
             folder.remove(delta.delta.digest).map_err(BlobError::from)?;
         }
 
-        let mut lists = Vec::new();
+        let mut entries = Vec::new();
         for release in &assignment.releases {
             let mut listed = bundled
                 .releases
@@ -73,10 +73,14 @@ impl SiteImages {
                     carry_over(&earlier.list.images, &mut images, is_same_generation);
                 }
             }
-            lists.push(ReleaseImages {
+            let list = ReleaseImages {
                 key: release.key.clone(),
                 generation: release.generation,
                 images,
+            };
+            entries.push(CatalogEntry {
+                warnings: Vec::from_iter(describe_uncovered(bundled, &list)),
+                ..CatalogEntry::without_hub(list)
             });
         }
         let extras = self
@@ -84,8 +88,11 @@ impl SiteImages {
             .await?;
 
         let enter = |catalog: &mut ImageCatalog| {
-            for list in lists {
-                catalog.insert(CatalogEntry::without_hub(list));
+            for entry in entries {
+                catalog.insert(entry);
+            }
+            if let Some(holdings) = bundled.based_on {
+                catalog.drop_receipts_before(holdings);
             }
             if !extras.is_empty() && extras != catalog.extras {
                 catalog.earlier_extras = std::mem::replace(&mut catalog.extras, extras);
@@ -120,6 +127,15 @@ impl SiteImages {
             {
                 return Err(lacking());
             }
+            // An image that has no index names its platform only in its configuration.
+            if let [build] = &read_platforms(folder, &image).await?[..]
+                && image.is_declared
+                && image.manifests.len() == 1
+                && build.platform.os == "linux"
+                && build.is_for_others(&catalog.platforms)
+            {
+                return Err(PlatformMissing::new(&image, &catalog.platforms).into());
+            }
             whole.push(image);
         }
         Ok(whole)
@@ -151,20 +167,20 @@ impl SiteImages {
         }
     }
 
-    /// Returns the holdings, and keeps them until the next receipt, for the bundles made from it.
+    /// Returns the holdings, and keeps them for the bundles that are made from the receipt.
     pub async fn holdings_for_receipt(&self) -> release::Result<StoreHoldings> {
-        let keep = |catalog: &mut ImageCatalog| {
-            let mut images: Vec<PinnedImage> = Vec::new();
-            for image in catalog.own_images() {
-                if !images.contains(image) {
-                    images.push(image.clone());
-                }
-            }
-            catalog.receipted = images;
-        };
-        self.edit(keep).await?;
-        Ok(self.holdings().await)
+        let holdings = self.holdings().await;
+        self.edit(|catalog| catalog.keep_for_receipt(holdings.digest()))
+            .await?;
+        Ok(holdings)
     }
+}
+
+/// Names the release's images that neither this bundle nor an earlier one has brought, if any.
+fn describe_uncovered(bundled: &BundledImages, list: &ReleaseImages) -> Option<String> {
+    let mut names = bundled.uncovered.get(&list.key.to_string())?.clone();
+    names.retain(|name| list.images.iter().all(|image| image.name != *name));
+    (!names.is_empty()).then(|| describe_unoffered(&names))
 }
 
 /// Keeps the `earlier` images that a bundle says nothing of. One that it has a successor for goes,

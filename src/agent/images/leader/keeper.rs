@@ -29,6 +29,8 @@ use crate::status::{ImageWait, StatusTable};
 /// The hub allows 64 calls at once on a connection, and others need some too.
 const MAX_TRANSFERS: usize = 16;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(60);
+const LOST_NOTE: &str = "the site's store has lost part of its images; they come again over the \
+                         link, or in the bundle that follows the next receipt";
 
 /// The task that fills the store over the link.
 pub struct ImageKeeper<'a> {
@@ -50,6 +52,7 @@ impl ImageKeeper<'_> {
             () = self.follow_platforms(&platforms) => {}
             () = self.drop_unused() => {}
             () = self.repair() => {}
+            () = self.show_omissions() => {}
             () = self.download_forever(platforms.subscribe()) => {}
         }
     }
@@ -102,6 +105,33 @@ impl ImageKeeper<'_> {
     pub(super) fn drop_unused_from(&self, catalog: &mut ImageCatalog) {
         let stored = self.assignments.current();
         catalog.drop_unused(&stored, |key| self.statuses.may_be_running(key));
+    }
+
+    /// Says in each release's status what the store lacks of its images.
+    async fn show_omissions(&self) {
+        let mut assignments = self.assignments.subscribe();
+        let mut catalogs = self.images.subscribe();
+        let mut nodes = self.images.nodes.subscribe();
+        loop {
+            let catalog = self.images.catalog();
+            for release in &self.assignments.current().assignment.releases {
+                let entry = catalog.entry(&release.key, release.generation);
+                let note = match entry {
+                    Some(entry) if self.images.has_lost_part_of(&entry.list) => {
+                        LOST_NOTE.to_owned()
+                    }
+                    Some(entry) => entry.describe_omissions(),
+                    None => String::new(),
+                };
+                let status = self.statuses.writer(&release.key, release.generation);
+                status.set_image_note(note);
+            }
+            tokio::select! {
+                _ = assignments.changed() => {}
+                _ = catalogs.changed() => {}
+                _ = nodes.changed() => {}
+            }
+        }
     }
 
     async fn repair(&self) {
@@ -218,7 +248,9 @@ impl ImageKeeper<'_> {
             let message: v1::ImageRules = next.and_then(|one| one.rules).ok_or_else(ended)?;
             let rules = DownloadRules::new(message, platforms)?;
             let downloads = assignment.releases.iter().map(|release| {
+                let remedy = assignment.remedy(&release.key);
                 let download = Download {
+                    skips_unavailable: remedy.is_some_and(|remedy| remedy.skip_checks),
                     images: self.images,
                     keeper: self,
                     source: &source,
@@ -254,7 +286,10 @@ impl ImageKeeper<'_> {
                         .map(|one| one.list.images.clone())
                         .unwrap_or_default(),
                 };
-                catalog.insert(CatalogEntry::without_hub(list));
+                catalog.insert(CatalogEntry {
+                    warnings: vec![TransferError::HubTooOld.to_string()],
+                    ..CatalogEntry::without_hub(list)
+                });
             }
         };
         retry_forever(|| self.images.edit(carry_over)).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::time::{Instant, timeout};
-use towline_model::{Digest, ReleaseKey};
+use towline_model::{Digest, ReleaseImages, ReleaseKey};
 
 use super::SiteImages;
 use crate::images::record::NodeRecord;
@@ -88,6 +88,15 @@ impl SiteImages {
         wanted
             .filter(|digest| !self.node.folder.has(*digest))
             .collect()
+    }
+
+    /// Whether the leader's node has looked for a blob of these images, and no node has it.
+    pub(super) fn has_lost_part_of(&self, list: &ReleaseImages) -> bool {
+        let own_name = NodeRecord::secret_name(&self.site.scope.instance);
+        let problem_key = NodeRecord::problem_key(&list.key, list.generation);
+        self.nodes.borrow().get(&own_name).is_some_and(|node| {
+            node.record.problems.contains_key(&problem_key) && !node.record.wanted.is_empty()
+        })
     }
 
     /// Gives this node a moment to delete the blobs that the catalog has dropped.

@@ -109,6 +109,16 @@ impl<'a> ImageDelivery<'a> {
         })
     }
 
+    /// Whether the bundle has images for a store alone, and this import fills none.
+    pub fn leaves_store_images_out(&self) -> Result<bool, bundle::BundleError> {
+        if self.for_store.is_some() || self.options.images.delivered_otherwise {
+            return Ok(false);
+        }
+        let is_listed = |name: &str| self.all_images().iter().any(|one| one.name == name);
+        let for_store = self.bundle.images_for_store()?;
+        Ok(for_store.all().any(|image| !is_listed(&image.name)))
+    }
+
     /// Lists the images that the import delivers, or leaves to the site.
     pub fn preview(&self, catalog: Option<&ImageCatalog>) -> Vec<PreviewedImage<'_>> {
         let listed = self.all_images().iter().map(|image| PreviewedImage {

@@ -83,6 +83,13 @@ impl<'a> CheckedImport<'a> {
             progress.warn(&format!("the bundle may be incomplete: {doubt}"));
         }
 
+        if images.leaves_store_images_out()? {
+            progress.warn(
+                "the bundle has images that only a site's image store can take, and they are not \
+                 delivered; make it with --images to deliver them in any other way",
+            );
+        }
+
         Ok(Self {
             bundle,
             options,

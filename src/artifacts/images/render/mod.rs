@@ -39,14 +39,23 @@ pub enum RenderError {
     InvalidObjects(#[from] chart::Error),
 }
 
-/// Finds the images that `release` needs for an install and for an upgrade, with all hooks and
+/// Which of a chart's test hooks are searched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TestHooks {
+    All,
+    /// Only those that the agent is going to run.
+    IfRun,
+}
+
+/// Finds the images that `release` needs for an install and for an upgrade, with its hooks and
 /// `crds/`. `archive` is its chart, and is empty for plain objects.
 pub async fn find_in_release(
     release: &Release,
     archive: &[u8],
     cluster: &Arc<ClusterCapabilities>,
+    tests: TestHooks,
 ) -> Result<FoundImages, RenderError> {
-    let mut findings = render_and_search(release, archive, cluster).await?;
+    let mut findings = render_and_search(release, archive, cluster, tests).await?;
 
     if let Some(secrets) = &release.secrets {
         // A chart can turn a value into anything. A guess is therefore public only if the chart
@@ -58,7 +67,7 @@ pub async fn find_in_release(
         let mut public = FoundImages::default();
         if has_guesses {
             let decoy = decoy::without_secrets(release, secrets.expose())?;
-            let searched = render_and_search(&decoy, archive, cluster).await;
+            let searched = render_and_search(&decoy, archive, cluster, tests).await;
             // If the copy cannot be rendered, every name counts as having come from a secret.
             public = searched.unwrap_or_default();
         }
@@ -75,13 +84,14 @@ async fn render_and_search(
     release: &Release,
     archive: &[u8],
     cluster: &Arc<ClusterCapabilities>,
+    tests: TestHooks,
 ) -> Result<FoundImages, RenderError> {
     let values = match &release.content {
         ReleaseContent::Chart { chart, values, .. } => values_to_render(chart, values)?,
         ReleaseContent::Objects(objects) => {
             // Plain objects are the same in an install and in an upgrade.
             let manifest = objects.to_manifest().map_err(RenderError::Render)?;
-            return Ok(search(&patched(manifest, release)?, &[])?);
+            return Ok(search(&patched(manifest, release)?, &[], false)?);
         }
     };
     let renderer = ReleaseRenderer {
@@ -106,7 +116,8 @@ async fn render_and_search(
         upgrades.push(upgrade);
     }
 
-    let mut findings = search(&install, &upgrades)?;
+    let with_tests = tests == TestHooks::All || release.options.run_tests;
+    let mut findings = search(&install, &upgrades, with_tests)?;
     if upgrades.is_empty() {
         findings.unrendered_upgrades.insert(release.key.to_string());
     }
@@ -116,12 +127,17 @@ async fn render_and_search(
 fn search(
     install: &RenderedChart,
     upgrades: &[RenderedChart],
+    with_tests: bool,
 ) -> Result<FoundImages, chart::Error> {
     // An upgrade mostly renders the same texts as the install, and each is searched only once.
     let mut texts = BTreeSet::from([&install.crds]);
     for rendered in upgrades.iter().chain([install]) {
         texts.insert(&rendered.manifest);
-        texts.extend(rendered.hooks.iter().map(|hook| &hook.document.text));
+        for hook in &rendered.hooks {
+            if with_tests || hook.events.iter().any(|event| event != "test") {
+                texts.insert(&hook.document.text);
+            }
+        }
     }
 
     let mut finder = ImageFinder::default();
