@@ -141,6 +141,7 @@ fn a_login_stays_at_the_hub_and_a_site_gets_only_what_is_meant_for_it() {
     assert_held_up(&shop, image, "refuses the login of registry/private");
     shop.hub.apply(&login("the-right-password"));
     await_served(&mirror, image, "private");
+    shop.hub.wait("profile/till", "healthy");
     let stored = shop.site.read_state("towline.images");
     let seen = [
         agent.log(),
