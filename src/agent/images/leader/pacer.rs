@@ -1,8 +1,8 @@
 //! Decides when the next piece of an image is asked for, and how large it is.
 //!
 //! The hub sends only what is asked for, and at most two pieces are under way for the whole site.
-//! Their size follows the link, so that both together take under a second of it. Nothing else on
-//! the link, such as a heartbeat or an assignment, therefore waits for longer than that.
+//! Their size follows the link, so that both together take about a second of it. Nothing else on
+//! the link, such as a heartbeat or an assignment, therefore waits for much longer than that.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -14,7 +14,6 @@ use towline_link::wire::MAX_BLOB_PIECE_BYTES;
 /// The second piece keeps the link busy while the request for a third travels.
 const PIECES_UNDER_WAY: usize = 2;
 const MIN_PIECE_BYTES: u32 = 2 << 10;
-const FIRST_PIECE_BYTES: u32 = 8 << 10;
 /// A piece that takes this much longer than the quickest has filled a queue on the way.
 const MAX_QUEUE_DELAY: Duration = Duration::from_millis(800);
 /// Under a limit on the rate, a piece is at most this many parts of a second's worth.
@@ -49,7 +48,8 @@ impl Pacer {
             rate,
             turns: Semaphore::new(PIECES_UNDER_WAY),
             state: Mutex::new(State {
-                piece_bytes: FIRST_PIECE_BYTES,
+                // The first piece measures the round trip, so its own length must add little.
+                piece_bytes: MIN_PIECE_BYTES,
                 quickest: Duration::MAX,
                 next_start: Instant::now(),
             }),
