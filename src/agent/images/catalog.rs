@@ -45,7 +45,7 @@ pub struct ImageCatalog {
 /// The images that one receipt has listed. A bundle that is made from it relies on them.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReceiptImages {
-    /// The digest of the receipt's holdings.
+    /// The digest of the receipt's list of what the store has, by which a bundle names it.
     holdings: Digest,
     images: Vec<PinnedImage>,
 }

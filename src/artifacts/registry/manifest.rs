@@ -105,6 +105,12 @@ impl Manifest {
         Digest::of(&self.bytes)
     }
 
+    /// Returns its configuration and its layers, as far as their digests are SHA-256.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobRef> {
+        let descriptors = self.config.iter().chain(&self.layers);
+        descriptors.filter_map(Descriptor::blob)
+    }
+
     /// Returns whether this says how an image was built, and is not an image itself.
     pub fn is_attestation(&self) -> bool {
         let is_statement = |layer: &Descriptor| layer.media_type == ATTESTATION_MEDIA_TYPE;

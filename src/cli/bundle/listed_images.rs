@@ -43,8 +43,7 @@ fn read_blob_digests(bundle: &Bundle, image: &PinnedImage) -> anyhow::Result<Vec
             continue;
         };
         let manifest = parse_manifest(content.into())?;
-        let descriptors = manifest.config.iter().chain(&manifest.layers);
-        digests.extend(descriptors.filter_map(|one| Some(one.blob()?.digest)));
+        digests.extend(manifest.blobs().map(|blob| blob.digest));
     }
     Ok(digests.into_iter().collect())
 }

@@ -104,8 +104,7 @@ impl Images {
                 Err(FetchError::Missing(_)) => continue,
                 stored => parse_manifest(stored?)?,
             };
-            let contents = manifest.config.iter().chain(&manifest.layers);
-            used.extend(contents.filter_map(|blob| blob.digest.as_sha256()));
+            used.extend(manifest.blobs().map(|blob| blob.digest));
         }
         Ok(used)
     }

@@ -71,8 +71,7 @@ pub async fn blobs_to_upload(
         let chosen = for_platforms(image, platforms, |blob| ready(read(blob))).await?;
         for blob in chosen.into_iter().flat_map(|image| image.manifests) {
             let manifest = parse_manifest(read(blob)?)?;
-            let contents = manifest.config.iter().chain(&manifest.layers);
-            needed.extend(contents.filter_map(|one| one.blob()).chain([blob]));
+            needed.extend(manifest.blobs().chain([blob]));
         }
     }
 
